@@ -1,0 +1,24 @@
+name: quick
+version: 1
+description: Small models and few samples, for a first look in minutes on a CPU.
+
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+rewriter: HuggingFaceTB/SmolLM2-360M-Instruct
+judge: google/flan-t5-base
+
+prompts: builtin
+samples: 8
+tokens: 120
+# Without the ban on repeated 4-grams, small models loop.
+sampling: {temperature: 1.0, top_k: 50, no_repeat_ngram: 4}
+negatives: {kind: human, calibration: 100, held_out: 100}
+
+watermarks: [all]
+attacks: [vanilla, bira, wash]
+metrics: [asr, tpr, best-f1, auroc, self-bleu, perplexity, similarity, judge]
+
+set:
+  # The paper allows 20 attempts; on a CPU, each further round is a nearly empty batch.
+  bira: {attempts: 4}
+  judge: {rubric: yes-no}
+  perplexity: {model: distilbert/distilgpt2}

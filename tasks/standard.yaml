@@ -1,0 +1,16 @@
+name: standard
+version: 1
+description: 500 prompts and 7-8B models, for results to publish. Needs a GPU.
+
+model: facebook/opt-1.3b
+rewriter: meta-llama/Llama-3.1-8B-Instruct  # gated: accept its licence on the hub first
+judge: Qwen/Qwen2.5-7B-Instruct
+
+samples: 500
+tokens: 200
+negatives: {kind: human, calibration: 500, held_out: 500}
+
+set:
+  bira: {attempts: 20}
+  judge: {rubric: scale}
+  perplexity: {model: Qwen/Qwen2.5-7B}

@@ -1,0 +1,1 @@
+"""A file per attack, and what the paraphrasing ones share."""

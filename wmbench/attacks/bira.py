@@ -1,0 +1,94 @@
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+from pydantic import Field
+
+from wmbench.attacks.calibration import Mode, calibrate_beta
+from wmbench.attacks.rewriters import known_settings
+from wmbench.attacks.vanilla import Vanilla
+from wmbench.lazy import np
+from wmbench.models.trace import Completion
+from wmbench.plugins.attack import AttackContext
+from wmbench.text import has_few_distinct, repeats_phrases
+
+
+class BIRA(Vanilla):
+    """Paraphrase with a bias against the source's surprising tokens (Hwang et al. 2026)."""
+
+    headline = ("beta", "window", "attempts")
+
+    beta: Annotated[float, Field(le=0)] | Literal["auto"] | None = None
+    """The bias. `auto` calibrates it; left out, it is the rewriter's known value, else `auto`."""
+    q: float = Field(default=0.5, ge=0, le=1)
+    """Tokens whose surprisal reaches this quantile are suppressed."""
+    lr: float = Field(default=0.125, ge=0)
+    """How much weaker the bias is after each degenerate attempt."""
+    rho: float = Field(default=0.25, ge=0, le=1)
+    """An attempt is degenerate if a smaller share of its last 450 tokens is distinct."""
+    attempts: int = Field(default=20, ge=1)
+    """The most attempts at one window."""
+    calibration: Mode = "quality"
+    """`quality`: the strongest beta that keeps the meaning. `paper`: the first that degenerates."""
+    calibration_texts: int = Field(default=50, ge=1, le=300)
+    """How many held-out texts calibration rewrites at each beta."""
+
+    def workload(self) -> Mapping[str, float]:
+        return {self.rewriter: 3.4}
+
+    async def prepare(self, ctx: AttackContext) -> Self:
+        attack = await super().prepare(ctx)
+        if isinstance(self.beta, float):
+            return attack
+        known = known_settings(ctx.model(self.rewriter))
+        if self.beta is None and known and known.window == attack.window:
+            return attack.model_copy(update={"beta": known.beta})
+        beta = await calibrate_beta(
+            lambda beta: attack.model_copy(update={"beta": beta, "attempts": 1}),
+            self.calibration,
+            self.calibration_texts,
+            ctx,
+        )
+        return attack.model_copy(update={"beta": beta})
+
+    async def apply(self, text: str, ctx: AttackContext) -> str:
+        suppressed = await self.suppressed(text, ctx)
+        tried: dict[int, list[float]] = {}
+
+        async def rewrite(window: str, index: int) -> Completion:
+            assert isinstance(self.beta, float), "prepare() settles beta"
+            for attempt in range(self.attempts):
+                beta = min(0.0, self.beta + attempt * self.lr)
+                tried.setdefault(index, []).append(beta)
+                bias = dict.fromkeys(suppressed, beta)
+                reply = await self.paraphrase(ctx, window, index, attempt, bias)
+                if not self._is_degenerate(reply):
+                    break
+                ctx.retried = True
+            else:
+                ctx.flag("degenerate")
+            return reply
+
+        output = await self.rewrite_windows(text, ctx, self.instruction, rewrite)
+        ctx.record(
+            suppressed=suppressed,
+            beta=max((betas[-1] for betas in tried.values()), default=self.beta),
+            attempts=[len(betas) for betas in tried.values()],
+        )
+        return output
+
+    async def suppressed(self, text: str, ctx: AttackContext) -> list[int]:
+        """The rewriter's ids for the tokens that it finds most surprising in the bare text."""
+        model = ctx.model(self.rewriter)
+        tokens = model.tokenizer.encode(text)
+        if len(tokens) < 2 or not text.strip():
+            return []
+        surprisal = np.nan_to_num(await model.surprisal(tokens), posinf=1e9)
+        chosen = np.array(tokens[1:])[surprisal >= np.quantile(surprisal, self.q)]
+        return sorted(set(chosen.tolist()) - model.tokenizer.special_ids)
+
+    def _is_degenerate(self, reply: Completion) -> bool:
+        # A short cap hides a loop from the paper's ratio, so windows are checked for phrases too.
+        looping = self.window == "sentences" and repeats_phrases(reply)
+        return looping or has_few_distinct(reply.tokens, self.rho)

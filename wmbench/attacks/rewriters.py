@@ -1,0 +1,33 @@
+"""Settings that belong to a rewriter: the same bias cripples one model and barely moves another."""
+
+from typing import Literal, NamedTuple
+
+from wmbench.models.client import ModelClient
+
+Window = Literal["whole", "sentences"]
+
+SMALL_MODEL = 3e9
+"""Below this many parameters, a model that is given a whole text tends to summarise it."""
+
+
+class Known(NamedTuple):
+    window: Window
+    beta: float
+
+
+KNOWN = {
+    "huggingfacetb/smollm2-360m-instruct": Known("sentences", -2.0),
+    # From Hwang, Park and Ok (2026).
+    "meta-llama/llama-3.1-8b-instruct": Known("whole", -4.0),
+    "meta-llama/llama-3.1-70b-instruct": Known("whole", -4.0),
+}
+
+
+def known_settings(rewriter: ModelClient) -> Known | None:
+    return KNOWN.get(rewriter.name.lower().partition("@")[0])
+
+
+def window_for(rewriter: ModelClient) -> Window:
+    if known := known_settings(rewriter):
+        return known.window
+    return "sentences" if rewriter.parameters < SMALL_MODEL else "whole"

@@ -1,0 +1,50 @@
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+
+from pydantic import Field
+
+from wmbench.attacks.rewriting import Rewriting
+from wmbench.models.trace import Completion
+from wmbench.plugins.attack import AttackContext
+
+INSTRUCTION = (
+    "Rewrite the user's text with different words and sentence structure. Keep its meaning, tone, "
+    "layout, names and numbers. Do not add, drop or infer anything. Reply with the rewrite only."
+)
+
+
+class Vanilla(Rewriting):
+    """Ask a language model for one paraphrase."""
+
+    instruction: str = Field(default=INSTRUCTION, min_length=1)
+    """The system message."""
+    temperature: float = Field(default=0.7, ge=0)
+    """The rewriter's sampling temperature."""
+    top_p: float = Field(default=0.95, gt=0, le=1)
+    """The rewriter's nucleus."""
+
+    async def apply(self, text: str, ctx: AttackContext) -> str:
+        return await self.rewrite_windows(
+            text, ctx, self.instruction, partial(self.paraphrase, ctx)
+        )
+
+    async def paraphrase(
+        self,
+        ctx: AttackContext,
+        window: str,
+        index: int,
+        attempt: int = 0,
+        bias: Mapping[int, float] | None = None,
+    ) -> Completion:
+        model = ctx.model(self.rewriter)
+        return await model.chat(
+            window,
+            system=self.instruction,
+            temperature=self.temperature,
+            top_p=self.top_p,
+            max_tokens=self.reply_cap(window, model),
+            seed=ctx.seed(index, attempt),
+            bias=bias,
+        )

@@ -1,0 +1,89 @@
+import sys
+from typing import Annotated, Any
+
+import typer
+
+
+def _option(help: str, metavar: str, *names: str) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, show_default=False)
+
+
+def run(
+    task: Annotated[
+        str, _option("A built-in task or a YAML file; quick by default.", "NAME|FILE")
+    ] = "quick",
+    watermarks: Annotated[list[str] | None, _option("Names with commas, or all.", "NAMES")] = None,
+    attacks: Annotated[list[str] | None, _option("Names with commas, or all.", "NAMES")] = None,
+    metrics: Annotated[list[str] | None, _option("Names with commas, or all.", "NAMES")] = None,
+    prompts: Annotated[
+        str | None, _option("JSON Lines with prompt and natural_text.", "FILE")
+    ] = None,
+    samples: Annotated[int | None, _option("Prompts for each cell.", "N")] = None,
+    tokens: Annotated[int | None, _option("New tokens in each watermarked text.", "N")] = None,
+    model: Annotated[
+        str | None, _option("The generator: a hub id or a folder.", "MODEL", "--model")
+    ] = None,
+    rewriter: Annotated[
+        str | None, _option("The model that attacks rewrite with.", "MODEL")
+    ] = None,
+    judge: Annotated[str | None, _option("The model that rates the meaning.", "MODEL")] = None,
+    settings: Annotated[
+        list[str] | None,
+        _option(
+            "A parameter. Several values make a row each: bira.beta=-2,-4.",
+            "NAME.PARAM=VALUE",
+            "--set",
+        ),
+    ] = None,
+    seed: Annotated[int | None, _option("The seed of all sampling.", "N")] = None,
+    out: Annotated[
+        str | None, _option("The run's folder; a new one in runs/ by default.", "DIR")
+    ] = None,
+    cache: Annotated[
+        str | None, _option("Where model calls and trained keys are kept.", "DIR")
+    ] = None,
+    device: Annotated[str | None, _option("auto, cpu, cuda or cuda:N.", "NAME")] = None,
+    dtype: Annotated[str | None, _option("auto, float32, bfloat16 or float16.", "NAME")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and stop.")] = False,
+) -> None:
+    """Run watermarks against attacks, and print a leaderboard.
+
+    Options override the task. A stopped run resumes when the command is repeated.
+    """
+    lists = {"watermarks": watermarks, "attacks": attacks, "metrics": metrics}
+    chosen: dict[str, Any] = {
+        kind: ",".join(names) if names else None for kind, names in lists.items()
+    }
+    given: dict[str, Any] = {"prompts": prompts, "samples": samples, "tokens": tokens, "seed": seed}
+    given |= {
+        "model": model,
+        "rewriter": rewriter,
+        "judge": judge,
+        "device": device,
+        "dtype": dtype,
+    }
+    if dry_run:
+        from wmbench.report.plan import show_plan
+        from wmbench.runner.dry_run import preview
+        from wmbench.runner.plan import make_plan
+
+        plan = make_plan(task, chosen, settings or (), **given)
+        print(show_plan(plan, preview(plan)))
+        return
+
+    from wmbench import api
+
+    try:
+        result = api.run(task, set=settings or (), out=out, cache=cache, **chosen, **given)
+    except KeyboardInterrupt:
+        print(
+            "Stopped. Finished model calls are kept: repeat the command to resume.", file=sys.stderr
+        )
+        raise typer.Exit(1) from None
+    print(result.report())
+    print(
+        f"Files are in {result.path}\n  leaderboard.md and report.html hold every figure with its interval."
+    )
+    if any(cell.failed == result.manifest.task["samples"] for cell in result.cells):
+        print("wmbench: every sample of a cell failed; see the warnings above", file=sys.stderr)
+        raise typer.Exit(1)

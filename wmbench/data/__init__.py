@@ -1,0 +1,1 @@
+"""Prompts and human text: the built-in corpus, files and hub data sets."""

@@ -1,0 +1,1 @@
+"""A file per metric; thresholds, the quality gate and the detection bound."""

@@ -1,0 +1,173 @@
+"""A model as plugins see it. Each call is queued, batched with other samples' and cached."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from wmbench.errors import InputError, validated
+from wmbench.lazy import np, torch
+from wmbench.models.cache import Arrays
+from wmbench.models.calls import Call, Choose, Embed, Generate, Read
+from wmbench.models.model import Model
+from wmbench.models.rules import Rule
+from wmbench.models.settings import Sampling
+from wmbench.models.tokenizer import Ids, Tokenizer
+from wmbench.models.trace import Completion, Trace
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from wmbench.models.session import Session
+
+MAX_READ = 2048
+"""Longer texts are read in overlapping windows, which bounds the memory of their logits."""
+
+
+class CallLog:
+    """The calls that one sample's attack made."""
+
+    def __init__(self) -> None:
+        self.calls = 0
+        self.completions: list[Completion] = []
+
+
+class ModelClient:
+    def __init__(
+        self, session: Session, model: Model, seed: int = 0, log: CallLog | None = None
+    ) -> None:
+        self._session, self._model, self._seed, self._log = session, model, seed, log
+        self.name = model.name
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._model.tokenizer
+
+    @property
+    def revision(self) -> str:
+        return self._model.checkpoint.revision
+
+    @property
+    def context_length(self) -> int | None:
+        return self._model.context_length
+
+    @property
+    def parameters(self) -> int:
+        return self._model.parameters
+
+    async def chat(
+        self,
+        message: str,
+        *,
+        system: str | None = None,
+        max_tokens: int = 1024,
+        seed: int | None = None,
+        bias: Mapping[int, float] | None = None,
+        **sampling: Any,
+    ) -> Completion:
+        """The reply to one message. `sampling` takes `temperature`, `top_k` and `top_p`."""
+        prompt = self.tokenizer.encode_chat(message, system)
+        self._model.check_fits(len(prompt), 1)
+        room = self.context_length - len(prompt) if self.context_length else max_tokens
+        call = Generate(
+            self._model,
+            prompt,
+            min(max_tokens, room),
+            validated(Sampling, sampling, "sampling"),
+            self._seed if seed is None else seed,
+            bias=tuple(sorted((int(t), float(b)) for t, b in (bias or {}).items() if b)),
+            traced=self._log is not None,
+        )
+        return await self._generate(call, self.tokenizer.decode)
+
+    async def complete(
+        self,
+        prompt: str,
+        *,
+        tokens: int,
+        sampling: Sampling,
+        seed: int | None = None,
+        rules: Sequence[Rule] = (),
+    ) -> Completion:
+        """Exactly `tokens` more tokens of `prompt`, without the prompt."""
+        if not (ids := self.tokenizer.encode_prompt(prompt)):
+            raise InputError("the prompt is empty")
+        self._model.check_fits(len(ids), tokens)
+        call = Generate(
+            self._model,
+            ids,
+            tokens,
+            sampling,
+            self._seed if seed is None else seed,
+            fixed_length=True,
+            rules=tuple(rules),
+            traced=self._log is not None,
+        )
+        return await self._generate(call, self.tokenizer.decode_continuation)
+
+    async def read(
+        self, tokens: Sequence[int], statistic: Callable[..., Tensor], *arguments: float
+    ) -> np.ndarray:
+        """`statistic(log_probs, tokens, *arguments)` at each token but the first."""
+        tokens = tuple(map(int, tokens))
+        if len(tokens) < 2:
+            return np.zeros(0)
+        width = min(self.context_length or MAX_READ, MAX_READ)
+        stride = width // 2
+        starts = range(0, max(1, len(tokens) - width + stride), stride)
+        reads = [Read(self._model, tokens[s : s + width], statistic, arguments) for s in starts]
+        first, *rest = await asyncio.gather(*map(self._call, reads))
+        parts = [first["values"], *(result["values"][width - stride - 1 :] for result in rest)]
+        return np.concatenate(parts).astype(np.float64)
+
+    async def surprisal(self, tokens: Sequence[int]) -> np.ndarray:
+        """-ln P(token | those before it), at each token but the first."""
+        return await self.read(tokens, _surprisal)
+
+    async def choose(self, message: str, answers: Sequence[Sequence[str]]) -> np.ndarray:
+        """For each answer, the probability that the reply opens with one of its spellings."""
+        prompt = self.tokenizer.encode_chat(message)
+        self._model.check_fits(len(prompt), 1)
+        groups = [self._single_tokens(spellings) for spellings in answers]
+        found = await self._call(Choose(self._model, prompt, sum(groups, ())))
+        owners = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+        return np.bincount(owners, found["probs"], len(groups))
+
+    async def embed(self, text: str, *, recent: bool = False) -> np.ndarray:
+        return (await self._call(Embed(self._model, text, recent)))["vector"]
+
+    def embed_now(self, texts: Sequence[str], *, recent: bool = False) -> np.ndarray:
+        """For a watermark's rule, which cannot await."""
+        found = self._session.call_now([Embed(self._model, text, recent) for text in texts])
+        return np.stack([result["vector"] for result in found])
+
+    def _single_tokens(self, spellings: Sequence[str]) -> Ids:
+        encodings = [self.tokenizer.encode(lead + text) for text in spellings for lead in ("", " ")]
+        # SentencePiece may write "1" as a bare space and the digit: the digit is the answer.
+        cores = [[t for t in ids if self.tokenizer.piece(t).strip()] for ids in encodings]
+        return tuple(sorted({core[0] for core in cores if len(core) == 1}))
+
+    async def _generate(self, call: Generate, decode: Callable[[Ids], str]) -> Completion:
+        if call.max_tokens < 1 or not 0 <= call.seed < 2**63:
+            raise InputError("a call needs at least 1 new token and a seed from 0 to 2**63 - 1")
+        found = await self._call(call)
+        tokens = tuple(found["tokens"].tolist())
+        completion = Completion(decode(tokens))
+        completion.tokens = tokens
+        completion.truncated = not (call.fixed_length or found["stopped"][0])
+        if self._log is not None:
+            completion.trace = Trace.unpack(self.tokenizer, found)
+            self._log.completions.append(completion)
+        return completion
+
+    async def _call(self, call: Call) -> Arrays:
+        if self._log is not None:
+            self._log.calls += 1
+        return await self._session.call(call)
+
+
+def _surprisal(log_probs: Tensor, tokens: Tensor) -> Tensor:
+    width = log_probs.shape[1]  # a tokenizer may hold ids that its model never predicts
+    found = -log_probs.gather(1, tokens.clamp(max=width - 1)[:, None])[:, 0]
+    return found.masked_fill(tokens >= width, torch.inf)

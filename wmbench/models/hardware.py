@@ -1,0 +1,76 @@
+"""What this machine offers: the device, a number format it is fast in, memory and speed."""
+
+from __future__ import annotations
+
+import re
+import time
+from functools import cache
+
+from wmbench.errors import InputError, unknown
+from wmbench.lazy import torch
+
+DTYPES = ("float32", "bfloat16", "float16")
+CPU_BATCH_BYTES = 2**30
+
+
+def pick_device(name: str | None) -> torch.device:
+    if name in (None, "auto"):
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name := str(name).lower()):
+        raise unknown("device", name, ["auto", "cpu", "cuda"])
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"no device '{name}': torch sees {torch.cuda.device_count()} GPUs")
+    return device
+
+
+def pick_dtype(
+    asked: str | torch.dtype | None, stored: object, device: torch.device
+) -> torch.dtype:
+    """The checkpoint's own format where the device has hardware for it, otherwise float32.
+
+    Weights are never rounded unasked: GPT-2's logits lie near -100, where bfloat16 moves in
+    steps of 0.5.
+    """
+    if asked not in (None, "auto"):
+        name = str(asked).removeprefix("torch.")
+        if name not in DTYPES:
+            raise unknown("dtype", name, DTYPES)
+        return getattr(torch, name)
+    if stored == torch.bfloat16 and _has_bfloat16(device):
+        return torch.bfloat16
+    if stored == torch.float16 and device.type == "cuda":
+        return torch.float16
+    return torch.float32
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def batch_bytes(device: torch.device) -> int:
+    """Memory that one batch may take beside the weights."""
+    if device.type == "cpu":
+        return CPU_BATCH_BYTES
+    total = torch.cuda.get_device_properties(device).total_memory
+    return (total - torch.cuda.memory_allocated(device)) // 2
+
+
+@cache
+def flops(device: torch.device, dtype: torch.dtype) -> float:
+    """The speed of this machine's matrix products, measured in a few hundredths of a second."""
+    from wmbench.models.packing import pack_weights
+
+    width = 1024 if device.type == "cpu" else 4096
+    layer = torch.nn.Sequential(torch.nn.Linear(width, width, device=device, dtype=dtype))
+    pack_weights(layer)
+    rows = torch.ones(width // 8, width, device=device, dtype=dtype)
+    seconds = []
+    with torch.inference_mode():
+        for _ in range(6):
+            start = time.perf_counter()
+            layer(rows)[0, 0].item()
+            seconds.append(time.perf_counter() - start)
+    return 2 * rows.numel() * width / min(seconds)

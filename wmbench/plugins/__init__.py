@@ -1,0 +1,1 @@
+"""The contracts of watermarks, attacks and metrics, and the registry that finds them."""

@@ -1,0 +1,114 @@
+"""The contract of an attack. Nothing here leads to a key, a green list or a detector."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from pydantic_core import to_jsonable_python
+
+from wmbench.digests import derive_seed
+from wmbench.plugins.base import Plugin
+from wmbench.records.schema import Access
+
+if TYPE_CHECKING:
+    from wmbench.models.client import CallLog, ModelClient
+    from wmbench.models.session import Session
+    from wmbench.models.trace import Completion
+
+    Service = Callable[[str, Sequence[int], int, CallLog | None], Awaitable[Completion]]
+    """(prompt, providers, seed, log): the generator, under the task's settings."""
+
+
+class AttackContext:
+    """One sample's models and seeds, and the place for what should be recorded about it."""
+
+    def __init__(self, session: Session, seed: int, access: Access, service: Service) -> None:
+        from wmbench.models.client import CallLog
+
+        self._session, self._seed, self._access, self._service = session, seed, access, service
+        self.log = CallLog()
+        self.flags: set[str] = set()
+        self.details: dict[str, Any] = {}
+        self.kept: list[Completion] = []
+        self.retried = False
+        """Set this if the output was chosen among attempts: its bound is then approximate."""
+
+    def model(self, name: str = "default") -> ModelClient:
+        """The run's rewriter, or any public model by hub id or folder."""
+        from wmbench.models.client import ModelClient
+
+        return ModelClient(self._session, self._session.model(name), self.seed(), self.log)
+
+    def seed(self, *parts: int | str) -> int:
+        """A seed that depends only on the run's seed, the sample, the attack and `parts`."""
+        return derive_seed(self._seed, *parts)
+
+    def fork(self, *parts: int | str) -> AttackContext:
+        """A context for side work, with seeds and a record of its own."""
+        return AttackContext(self._session, self.seed(*parts), self._access, self._service)
+
+    def flag(self, name: str) -> None:
+        """Mark the output as flawed. It then fails the quality gate."""
+        self.flags.add(name)
+
+    def record(self, **details: Any) -> None:
+        self.details |= to_jsonable_python(details, fallback=lambda array: array.tolist())
+
+    def output_from(self, completions: Iterable[Completion]) -> None:
+        """Name the replies that make up the output, in order, for the detection bound.
+
+        It is not needed when the output is one reply.
+        """
+        self.kept = list(completions)
+
+    def finish(self, output: str) -> None:
+        """For the harness: find the reply behind an output whose attack named none."""
+        replies = self.log.completions
+        if not self.kept and output.strip():
+            self.kept = [reply for reply in replies if reply.strip() == output.strip()][-1:]
+            self.retried |= bool(self.kept) and len(replies) > 1
+
+    def all_flags(self) -> set[str]:
+        found = {"truncated" for reply in self.kept if reply.truncated}
+        return self.flags | found | {"refused" for reply in self.kept if reply.refused}
+
+    async def ask(
+        self, prompt: str, providers: Iterable[int], seed: int | None = None
+    ) -> Completion:
+        """Continue a prompt, drawing each token from one of these providers at random.
+
+        With no providers, the text is unwatermarked.
+        """
+        providers = list(providers)
+        if providers and self._access == "text":
+            raise PermissionError("an attack with access = 'text' cannot query a provider")
+        if len(providers) > 1 and self._access != "providers":
+            raise PermissionError("only an attack with access = 'providers' can mix providers")
+        self.log.calls += 1
+        return await self._service(
+            prompt, providers, self.seed() if seed is None else seed, self.log
+        )
+
+
+class Attack(Plugin):
+    """Define `apply`."""
+
+    kind = "attack"
+    access: ClassVar[Access] = "text"
+    """What the attacker has. `text`: one watermarked text. `corpus`: also the victim's answers to
+    prompts of its own. `providers`: the prompt, and several providers' next tokens."""
+
+    @property
+    def provider_count(self) -> int:
+        """How many providers it draws on. Provider 0 wrote the source; each has its own key."""
+        return 1
+
+    def prepare(self, ctx: AttackContext) -> Self | Awaitable[Self]:
+        """Once a run: the attack with its open settings filled in. Plain or `async`."""
+        return self
+
+    @abstractmethod
+    def apply(self, text: str, ctx: AttackContext) -> str | Awaitable[str]:
+        """The attacked text. With access to providers, `text` is the prompt. Plain or `async`."""

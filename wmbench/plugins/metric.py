@@ -1,0 +1,142 @@
+"""The contract of a metric: a value for each sample, a figure for each cell, or both."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Awaitable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar
+
+from wmbench.lazy import np
+from wmbench.plugins.base import Plugin
+from wmbench.plugins.intervals import mean
+from wmbench.records import CellSpec, Check, Estimate, Negative, Sample
+
+if TYPE_CHECKING:
+    from wmbench.models.client import ModelClient
+    from wmbench.models.session import Session
+
+Values = float | Mapping[str, float] | None
+
+
+class Undefined(Exception):
+    """Raise this, with the reason, where a metric has no value."""
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A watermarked text and what an attack made of it."""
+
+    prompt: str
+    source: str
+    text: str
+    plain: str
+    """Unwatermarked output for the same prompt."""
+    generated: bool
+    """The attack wrote a new text from the prompt."""
+
+    def require_rewrite(self) -> None:
+        if self.generated:
+            raise Undefined("the attack writes a new text; it does not rewrite the source")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One watermark under one attack."""
+
+    spec: CellSpec
+    samples: Sequence[Sample]
+    """Those in the denominator."""
+    negatives: Sequence[Negative]
+    marked: bool
+    """Whether the unattacked texts carry the mark at all."""
+
+    @property
+    def generated(self) -> bool:
+        return self.spec.access == "providers"
+
+    @cached_property
+    def failures(self) -> np.ndarray:
+        return np.array([sample.attack_failed for sample in self.samples], dtype=bool)
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """A failed rewrite has its source's score. A failed generation is above any threshold."""
+        scores = np.array([sample.score for sample in self.samples], dtype=float)
+        return np.where(self.failures & self.generated, np.finfo(float).max, scores)
+
+    @cached_property
+    def source_scores(self) -> np.ndarray:
+        return np.array([sample.source_score for sample in self.samples], dtype=float)
+
+    def negative_scores(self, split: str, every_provider: bool = False) -> np.ndarray:
+        """Under the cell's own key, or the highest under any provider's."""
+        detectors = self.spec.detectors if every_provider else self.spec.detectors[:1]
+        rows = [[n.scores[d] for d in detectors] for n in self.negatives if n.split == split]
+        scores = np.array(rows, dtype=float).reshape(-1, len(detectors)).max(1)
+        return scores[~np.isnan(scores)]
+
+    def values(self, name: str) -> list[float]:
+        return [value for s in self.samples if (value := s.metrics.get(name)) is not None]
+
+    def why_missing(self, name: str) -> str:
+        reasons = Counter(s.reasons[name] for s in self.samples if name in s.reasons)
+        return reasons.most_common(1)[0][0] if reasons else f"{name} was not measured"
+
+
+class MetricContext:
+    def __init__(self, session: Session, unmarked_texts: Sequence[str]) -> None:
+        self._session = session
+        self.unmarked_texts = unmarked_texts
+
+    def model(self, name: str) -> ModelClient:
+        """A model by its role ("generator", "rewriter", "judge"), hub id or folder."""
+        from wmbench.models.client import ModelClient
+
+        return ModelClient(self._session, self._session.model(name))
+
+    def wrote_the_texts(self, name: str) -> bool:
+        return self._session.model(name).checkpoint.revision in self._session.authors
+
+
+class Metric(Plugin):
+    """Define `measure` for a value per sample, or `summarise` for a figure per cell."""
+
+    kind = "metric"
+    needs: ClassVar[tuple[str, ...]] = ()
+    """Metrics whose per-sample values this one reads. They are added to the run."""
+    figures: ClassVar[tuple[str, ...]] = ()
+    """Names of its figures by which `--metrics` can also ask for it."""
+    limits: ClassVar[tuple[float, float]] = (-float("inf"), float("inf"))
+    """The range of its values, which its interval stays within."""
+
+    @property
+    def column(self) -> str:
+        """The name of its figure in records."""
+        return self.name.replace("-", "_")
+
+    def check(self, ctx: MetricContext) -> Check | Awaitable[Check | None] | None:
+        """Once a run: whether it can be trusted. If not, its values are null."""
+        return None
+
+    def measure(self, pair: Pair, ctx: MetricContext) -> Values | Awaitable[Values]:
+        """One value, or several by name. Plain or `async`."""
+        return None
+
+    @property
+    def is_per_sample(self) -> bool:
+        return type(self).measure is not Metric.measure
+
+    def summarise(self, cell: Cell) -> Mapping[str, Estimate]:
+        """Figures by name. By default, the mean of each value that is named after the metric."""
+        found = {name for s in cell.samples for name in s.metrics if name.startswith(self.column)}
+        return {
+            name: self.average(values)
+            if (values := cell.values(name))
+            else Estimate(reason=cell.why_missing(self.column))
+            for name in sorted({self.column, *found})
+        }
+
+    def average(self, values: Sequence[float]) -> Estimate:
+        return mean(values, self.limits)

@@ -1,0 +1,163 @@
+"""The contract of a watermark scheme."""
+
+from __future__ import annotations
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import Field
+
+from wmbench.digests import code_digest, digest
+from wmbench.lazy import np
+from wmbench.plugins.base import Plugin, resolved
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from wmbench.models.cache import Arrays
+    from wmbench.models.client import ModelClient
+    from wmbench.models.rules import Step
+    from wmbench.models.session import Session
+    from wmbench.models.settings import Sampling
+    from wmbench.models.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Score:
+    score: float
+    """Higher means more watermarked. Give a p-value as -log10(p)."""
+    p_value: float | None
+    """None if the scheme has no null distribution."""
+    scored_tokens: int
+    details: dict[str, Any] = field(default_factory=dict)
+    """Anything else that was read from the text, such as a payload."""
+
+
+UNSCORABLE = Score(0.0, 1.0, 0)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What each candidate token would add to a detector's mean, at each position of one text."""
+
+    values: np.ndarray
+    """[positions, candidates]. The bound needs them in [0, 1]."""
+    scorable: np.ndarray
+    """[positions]: false where the detector skips, as before a full context."""
+    units: np.ndarray | None = None
+    """[positions, candidates]: equal numbers are one piece of evidence. None counts repeats."""
+    weights: np.ndarray | None = None
+    """[positions]"""
+
+    def counted(self) -> np.ndarray:
+        """[positions, candidates]: whether it would count, after the text up to there."""
+        if self.units is None or not self.scorable.any():
+            return np.broadcast_to(self.scorable[:, None], self.values.shape)
+        positions = np.flatnonzero(self.scorable)
+        seen, first = np.unique(self.units[positions, 0], return_index=True)
+        slot = np.searchsorted(seen, self.units).clip(max=len(seen) - 1)
+        earlier = positions[first][slot] < np.arange(len(self.units))[:, None]
+        return self.scorable[:, None] & ~((seen[slot] == self.units) & earlier)
+
+
+class WatermarkContext:
+    """The models and the stored state of one watermark, under one key."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.prepared: Any = None
+        """What `Watermark.prepare` returned."""
+        self.weight_digests: list[str] = []
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """The generator's."""
+        return self._session.model("generator").tokenizer
+
+    def model(self, name: str = "generator") -> ModelClient:
+        from wmbench.models.client import ModelClient
+
+        return ModelClient(self._session, self._session.model(name))
+
+    async def trained(
+        self, train: Callable[[], Awaitable[Arrays] | Arrays], *inputs: Any
+    ) -> Arrays:
+        """The weights that `train` makes, kept on disk until `inputs` or its file change."""
+        from safetensors import SafetensorError
+        from safetensors.numpy import load, save
+
+        from wmbench.errors import RunError
+        from wmbench.records.run import write_file
+
+        recipe = code_digest(getattr(train, "func", train))
+        path = self._session.folder / "keys" / f"{digest(recipe, inputs)}.safetensors"
+        if not path.exists():
+            weights = await resolved(train())
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_file(path, save({name: array.copy() for name, array in weights.items()}))
+        stored = path.read_bytes()
+        self.weight_digests.append(hashlib.sha256(stored).hexdigest()[:32])
+        try:
+            return load(stored)
+        except SafetensorError as error:
+            raise RunError(f"the trained key {path} is damaged; restore or delete it") from error
+
+
+class Watermark(Plugin):
+    """Define `score`, and one of `bias`, `reweight` and `generate`."""
+
+    kind = "watermark"
+    detector_parameters: ClassVar[frozenset[str]] = frozenset({"threshold"})
+    """Changing these leaves the generated text as it is."""
+
+    key: int = Field(default=15485863, ge=0, lt=2**64)
+    """The secret of a real deployment; here it is public and recorded."""
+    threshold: float = 4.0
+    """A text is detected when its score is above this."""
+
+    def prepare(self, ctx: WatermarkContext) -> Any:
+        """One-time work such as training, plain or `async`. The result is `ctx.prepared`."""
+
+    @property
+    def max_bias(self) -> float | None:
+        """Set this if `bias` treats each token on its own and adds at most this much.
+
+        Under top-k, it is then shown only the tokens that could reach the top.
+        """
+        return 0.0 if type(self).bias is Watermark.bias else None
+
+    def bias(self, logits: Tensor, step: Step, ctx: WatermarkContext) -> Tensor:
+        """New logits for `step.tokens`, before temperature and truncation."""
+        return logits
+
+    def reweight(self, probs: Tensor, step: Step, ctx: WatermarkContext) -> Tensor:
+        """New probabilities for `step.tokens`, after temperature and truncation."""
+        return probs
+
+    async def generate(
+        self, prompt: str, ctx: WatermarkContext, *, tokens: int, sampling: Sampling, seed: int
+    ) -> str:
+        """Override this for a scheme that is not a rule over the next token."""
+        raise NotImplementedError
+
+    @property
+    def is_token_level(self) -> bool:
+        return type(self).generate is Watermark.generate
+
+    @abstractmethod
+    def score(self, text: str, ctx: WatermarkContext) -> Score | Awaitable[Score]:
+        """Score a text, never its prompt. Plain or `async`."""
+
+    async def evidence(self, candidates: np.ndarray, ctx: WatermarkContext) -> Evidence:
+        """Per-token scores. Column 0 of `candidates` is the text; the others are alternatives."""
+        raise NotImplementedError
+
+    def mean_threshold(self, n: float) -> float | None:
+        """The mean of `evidence` that n tokens must exceed to be detected.
+
+        A scheme that defines both gets the per-sample detection bound.
+        """
+        return None

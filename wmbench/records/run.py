@@ -1,0 +1,94 @@
+"""A run's folder: reading it, and writing it so that no file is ever half there."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from wmbench.errors import InputError, describe, unknown
+from wmbench.records.schema import FORMAT, CellResult, Manifest, Negative, Record, Results, Sample
+
+Stored = TypeVar("Stored", bound=Record)
+
+
+class Run:
+    """A finished run. Its samples and negatives are read when first asked for."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.manifest = read_document(self.path / "manifest.json", Manifest)
+        self.cells: list[CellResult] = read_document(self.path / "results.json", Results).cells
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        return _read_lines(self.path / "samples.jsonl", Sample)
+
+    @cached_property
+    def negatives(self) -> list[Negative]:
+        return _read_lines(self.path / "negatives.jsonl", Negative)
+
+    def cell(self, name: str) -> CellResult:
+        """A cell by its name, such as "kgw/bira"."""
+        cells = {cell.cell: cell for cell in self.cells}
+        if name not in cells:
+            raise unknown("cell", name, cells)
+        return cells[name]
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+
+def write_run(
+    path: Path,
+    manifest: Manifest,
+    samples: Sequence[Sample],
+    negatives: Sequence[Negative],
+    results: Results,
+) -> None:
+    # The results go first and come back last, so that old ones never sit beside new samples.
+    (path / "results.json").unlink(missing_ok=True)
+    write_file(path / "manifest.json", [manifest.model_dump_json(indent=1), "\n"])
+    write_file(path / "samples.jsonl", map(_line, samples))
+    write_file(path / "negatives.jsonl", map(_line, negatives))
+    write_file(path / "results.json", [results.model_dump_json(indent=1), "\n"])
+
+
+def write_file(path: Path, content: Iterable[str] | bytes) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with partial.open("wb") as file:
+            file.writelines([content] if isinstance(content, bytes) else map(str.encode, content))
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _line(record: Record) -> str:
+    # ASCII, because some readers break lines at U+2028 and its like.
+    return json.dumps(record.model_dump(mode="json")) + "\n"
+
+
+def read_document(path: Path, schema: type[Stored]) -> Stored:
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format"] == FORMAT:
+            return schema.model_validate(content)
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"'{path.parent}' is not a finished run: it has no {path.name}") from None
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {describe(error)[:200]}") from error
+    raise InputError(f"{path} has format {content['format']}; this wmbench reads format {FORMAT}")
+
+
+def _read_lines(path: Path, schema: type[Stored]) -> list[Stored]:
+    records = []
+    for number, line in enumerate(path.read_bytes().splitlines(), start=1):
+        try:
+            records.append(schema.model_validate_json(line))
+        except ValueError as error:
+            raise InputError(
+                f"{path}, line {number}, is damaged: {describe(error)[:200]}"
+            ) from error
+    return records

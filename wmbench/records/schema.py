@@ -1,0 +1,146 @@
+"""What each file of a run holds. docs/records.md describes the same for readers."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT = 1
+CONTROL = "none"
+"""The attack that changes nothing. Every run has it."""
+
+Access = Literal["text", "providers", "corpus"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
+
+
+class Estimate(Record):
+    """A figure with its 95% interval, or null with the reason."""
+
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    n: int = 0
+    reason: str | None = None
+
+
+class Bound(Record):
+    status: Literal["exact", "approximate", "undefined"]
+    reason: str | None = None
+    """Why it is undefined or only approximate."""
+    n: float | None = None
+    p_bar: float | None = None
+    p_tau: float | None = None
+    paper: float | None = None
+    azuma: float | None = None
+    kl: float | None = None
+    unmatched_steps: int | None = None
+    unmatched_mass: float | None = None
+
+
+class Sample(Record):
+    cell: str
+    watermark: str
+    attack: str
+    sample: int
+    prompt: str
+    plain: str | None = None
+    """Unwatermarked output for the same prompt, seed and settings."""
+    source: str | None = None
+    text: str | None = None
+    source_score: float | None = None
+    score: float | None = None
+    """Null if the source or the detector failed; the sample then leaves every denominator."""
+    p_value: float | None = None
+    scored_tokens: int | None = None
+    detected: bool | None = None
+    flags: list[str] = []
+    error: str | None = None
+    metrics: dict[str, float | None] = {}
+    reasons: dict[str, str] = {}
+    """Why a metric is null."""
+    bound: Bound = Bound(status="undefined", reason="the attack produced no text to score")
+    details: dict[str, Any] = {}
+
+    @property
+    def attack_failed(self) -> bool:
+        """It produced nothing usable, so it can never count as an evasion."""
+        return not {"error", "empty", "refused", "too_short"}.isdisjoint(self.flags)
+
+
+class Negative(Record):
+    id: int
+    kind: Literal["human", "unwatermarked"]
+    split: Literal["calibration", "held_out"]
+    text: str
+    scores: dict[str, float | None] = {}
+    """By detector; null where it failed."""
+
+
+class PluginSpec(Record):
+    name: str
+    parameters: dict[str, Any]
+    code: str
+    """A digest of the plugin's source."""
+    headline: list[str] = []
+    """The parameters that captions name."""
+    weights: list[str] = []
+    """Digests of the networks that it trained from its key."""
+    details: dict[str, Any] = {}
+
+
+class CellSpec(Record):
+    cell: str
+    watermark: str
+    attack: str
+    """With `watermark`, a label: the plugin's name and any swept values."""
+    access: Access
+    detectors: list[str]
+    """Labels in the manifest's `watermarks`: the cell's own, then one for each other provider."""
+    reason: str | None = None
+    """Why this pair cannot apply."""
+
+
+class Check(Record):
+    """Whether a metric can be trusted in this run."""
+
+    valid: bool
+    summary: str
+    figures: dict[str, Estimate] = {}
+
+
+class Manifest(Record):
+    format: int = FORMAT
+    task: dict[str, Any]
+    models: dict[str, dict[str, Any]]
+    data: dict[str, Any]
+    watermarks: dict[str, PluginSpec]
+    attacks: dict[str, PluginSpec]
+    metrics: dict[str, PluginSpec]
+    cells: list[CellSpec]
+    checks: dict[str, Check] = {}
+    versions: dict[str, str]
+    fingerprints: list[str]
+    """A digest for each cell and metric, of all that it depends on but the sample count."""
+
+
+class CellResult(Record):
+    cell: str
+    watermark: str
+    attack: str
+    n: int
+    """Samples in the denominator."""
+    failed: int
+    """Samples with an error. An attack's errors are also in `n`; other errors are not."""
+    metrics: dict[str, Estimate]
+    flags: dict[str, int] = {}
+    errors: dict[str, list[int]] = {}
+    """The samples that failed, by cause."""
+    notes: list[Literal["unmarked", "weak_attack"]] = []
+    reason: str | None = None
+
+
+class Results(Record):
+    format: int = FORMAT
+    cells: list[CellResult]

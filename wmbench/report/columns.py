@@ -1,0 +1,112 @@
+"""How each figure is headed and written, in every format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from wmbench.records import CellResult, Estimate
+
+MISSING = "-"
+
+
+@dataclass(frozen=True)
+class Column:
+    figure: str
+    heading: str
+    style: str = ".2f"
+    """A format specification; "%" is a rate in whole per cent."""
+
+    def number(self, value: float | None) -> str:
+        if value is None:
+            return "?"
+        if self.style != "%":
+            return format(value, self.style).replace("e-0", "e-")
+        rounded = f"{100 * value:.0f}"
+        # 99.6% is not 100%, and one false positive in 500 is not none.
+        return f"{100 * value:.1f}" if rounded in ("0", "100") and 0 < value < 1 else rounded
+
+    def estimate(self, cell: CellResult) -> Estimate:
+        return cell.metrics.get(self.figure, Estimate())
+
+    def value(self, cell: CellResult) -> str:
+        value = self.estimate(cell).value
+        return MISSING if value is None else self.number(value)
+
+    def interval(self, cell: CellResult) -> str:
+        found = self.estimate(cell)
+        return (
+            "" if found.value is None else f"[{self.number(found.low)}, {self.number(found.high)}]"
+        )
+
+    def count(self, cell: CellResult) -> str:
+        """Its own n, where that is not the row's."""
+        found = self.estimate(cell)
+        return "" if found.value is None or found.n == cell.n else f"n={found.n}"
+
+    def full(self, cell: CellResult) -> str:
+        return " ".join(filter(None, (self.value(cell), self.interval(cell), self.count(cell))))
+
+
+def _rates(*pairs: tuple[str, str]) -> list[Column]:
+    return [Column(figure, f"{heading} %", "%") for figure, heading in pairs]
+
+
+SECTIONS = {
+    "Attack success": [
+        *_rates(
+            ("asr_gated", "Gated ASR"),
+            ("asr_conditional", "Conditional ASR"),
+            ("asr_calibrated", "Calibrated ASR"),
+            ("asr", "Raw ASR"),
+            ("clean_tpr", "Clean TPR"),
+            ("fpr@1%", "Measured FPR"),
+        ),
+        Column("scored_tokens", "Scored tokens", ".0f"),
+        Column("bound_p90", "Bound, 90th pct", ".3f"),
+    ],
+    "Detection": [
+        Column("score", "Mean score"),
+        *_rates(*((f"tpr@{rate}%", f"TPR at {rate}% FPR,") for rate in (1, 5, 10))),
+        *_rates(("tpr_any@5%", "TPR of any provider at 5% FPR,")),
+        Column("auroc", "AUROC", ".3f"),
+        Column("best_f1", "Best F1"),
+        Column("best_f1_balanced", "Best F1, balanced"),
+    ],
+    "Quality": [
+        *_rates(("gate_pass", "Passes gate")),
+        Column("similarity", "Similarity"),
+        Column("judge", "Judge"),
+        Column("self_bleu", "Self-BLEU"),
+        Column("perplexity", "Perplexity", ".1f"),
+        Column("perplexity_ratio", "Perplexity / source's"),
+        Column("perplexity_plain", "Unwatermarked perplexity", ".1f"),
+    ],
+    "Outcomes": _rates(
+        ("never_detected", "Source never detected"),
+        ("still_detected", "Still detected"),
+        ("evaded", "Evaded"),
+        ("evaded_but_ruined", "Evaded but ruined"),
+    ),
+    "False positives on held-out negatives": _rates(
+        ("fpr", "At the scheme's threshold"),
+        *((f"fpr@{rate}%", f"At a nominal {rate}%,") for rate in (1, 5, 10)),
+    ),
+}
+BY_FIGURE = {column.figure: column for section in reversed(SECTIONS.values()) for column in section}
+_ONLY_IN_RECORDS = ("asr_gated@", "tpr_any@", "fpr_any@", "bound_azuma_p90", "bound_kl_p90")
+
+
+def present(columns: Sequence[Column], cells: Sequence[CellResult]) -> list[Column]:
+    return [column for column in columns if any(column.figure in cell.metrics for cell in cells)]
+
+
+def plugin_columns(cells: Sequence[CellResult]) -> list[Column]:
+    """The figures of metrics that are not built in."""
+    names = dict.fromkeys(name for cell in cells for name in cell.metrics)
+    others = [n for n in names if n not in BY_FIGURE and not n.startswith(_ONLY_IN_RECORDS)]
+    return [Column(name, name, ".4g") for name in others]
+
+
+def sections(cells: Sequence[CellResult]) -> dict[str, list[Column]]:
+    found = {title: present(columns, cells) for title, columns in SECTIONS.items()}
+    found["Other metrics"] = plugin_columns(cells)
+    return {title: columns for title, columns in found.items() if columns}

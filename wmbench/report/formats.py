@@ -1,0 +1,25 @@
+"""The report formats by name, and the two that every run's folder holds."""
+
+from collections.abc import Sequence
+
+from wmbench.errors import unknown
+from wmbench.records import Run
+from wmbench.records.run import write_file
+from wmbench.report import page, tables, terminal
+
+_ONE_BY_ONE = {"text": terminal.render, "md": tables.markdown, "latex": tables.latex}
+_TOGETHER = {"csv": tables.comma_separated, "html": page.html}
+
+
+def render(runs: Sequence[Run], format: str) -> str:
+    name = format.lower()
+    if name in _ONE_BY_ONE:
+        return "\n".join(map(_ONE_BY_ONE[name], runs))
+    if name in _TOGETHER:
+        return _TOGETHER[name](runs)
+    raise unknown("format", format, [*_ONE_BY_ONE, *_TOGETHER])
+
+
+def write_reports(run: Run) -> None:
+    write_file(run.path / "leaderboard.md", [render([run], "md")])
+    write_file(run.path / "report.html", [render([run], "html")])

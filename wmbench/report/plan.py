@@ -1,0 +1,26 @@
+"""What `--dry-run` prints."""
+
+from wmbench.report.display import duration
+from wmbench.report.terminal import wrap
+from wmbench.runner.dry_run import Preview
+from wmbench.runner.plan import Plan
+
+
+def show_plan(plan: Plan, preview: Preview) -> str:
+    task = plan.task
+    negatives = task.negatives
+    lines = [
+        f"Task {task.name}: {len(plan.cells)} cells, {task.samples} samples of {task.tokens} tokens",
+        f"Prompts: {task.prompts}",
+        f"Negatives: {negatives.kind}; {negatives.calibration} to calibrate, {negatives.held_out} held out",
+        f"Watermarks: {', '.join(plan.watermarks)}",
+        f"Attacks: {', '.join(plan.attacks)}",
+        f"Metrics: {', '.join(plan.metrics)}",
+        *(f"Does not apply: {cell.cell}; {cell.reason}" for cell in plan.cells if cell.reason),
+        "Models:",
+        *(f"  {name}: {state}" for name, state in preview.models.items()),
+        "Estimate: none until every model is available"
+        if preview.seconds is None
+        else f"Estimate: about {duration(preview.seconds)} with nothing cached",
+    ]
+    return "\n".join(wrap(line, "    ") for line in lines)

@@ -1,0 +1,1 @@
+"""From a task to records: the plan, the pipeline and the aggregation."""

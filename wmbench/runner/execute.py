@@ -1,0 +1,50 @@
+"""Carries out a plan on this machine."""
+
+from __future__ import annotations
+
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from wmbench.errors import InputError
+from wmbench.models.hub import locate
+from wmbench.models.session import Session
+from wmbench.records.run import write_run
+from wmbench.runner.aggregate import aggregate
+from wmbench.runner.manifest import choose_folder, describe_run, fingerprints
+from wmbench.runner.pipeline import Pipeline
+from wmbench.runner.plan import Plan
+from wmbench.runner.progress import Monitor, estimate
+
+
+def execute(plan: Plan, monitor: Monitor, out: Path | None, cache: Path | None) -> Path:
+    """Returns the folder of the run's records."""
+    with closing(open_session(plan, cache, keep_calls=True)) as session:
+        for name in dict.fromkeys(map(session.resolve, plan.models)):
+            locate(name)  # all of them first: a missing one is reported before torch is imported
+        pipeline = Pipeline(plan, session, monitor)
+        prints = fingerprints(plan, session)
+        folder = choose_folder(out, plan, prints)
+        _check_writable(folder)
+        monitor.start(plan, estimate(plan, session, len(pipeline.negative_prompts)))
+        session.observer = monitor
+        session.run(pipeline.run())
+        monitor.calls = (session.computed, session.reused)
+        manifest = describe_run(pipeline, prints)
+    results = aggregate(manifest, pipeline.samples, pipeline.negatives, plan.metrics.values())
+    write_run(folder, manifest, pipeline.samples, pipeline.negatives, results)
+    return folder
+
+
+def open_session(plan: Plan, cache: Path | None, keep_calls: bool) -> Session:
+    task = plan.task
+    roles = {"generator": task.model, "rewriter": task.rewriter, "judge": task.judge}
+    return Session(roles, folder=cache, keep_calls=keep_calls, device=task.device, dtype=task.dtype)
+
+
+def _check_writable(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"cannot write to '{folder}': {error.strerror}") from error

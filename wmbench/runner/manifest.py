@@ -1,0 +1,111 @@
+"""Describes a run, and keeps it from overwriting a different one."""
+
+from __future__ import annotations
+
+import re
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+from wmbench.digests import code_digest, digest
+from wmbench.errors import InputError
+from wmbench.models.session import Session
+from wmbench.plugins.base import Plugin
+from wmbench.records import Manifest, PluginSpec
+from wmbench.records.run import read_document
+from wmbench.runner.pipeline import Pipeline
+from wmbench.runner.plan import Plan
+
+PACKAGES = (
+    "wmbench",
+    "torch",
+    "transformers",
+    "sentence-transformers",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "sacrebleu",
+)
+RUN_FILES = ("samples.jsonl", "negatives.jsonl", "results.json", "leaderboard.md", "report.html")
+
+
+def fingerprints(plan: Plan, session: Session) -> list[str]:
+    def plugin(used: Plugin) -> Any:
+        models = [session.model(name).identity for name in used.workload()]
+        return used.model_dump(mode="json"), code_digest(type(used)), models
+
+    settings = plan.task.model_dump(
+        mode="json", include={"tokens", "seed", "sampling", "negatives"}
+    )
+    shared = digest(settings, session.model("generator").identity, _data_digest(plan))
+    cells = [(plan.watermarks[c.watermark], plan.attacks[c.attack]) for c in plan.cells]
+    parts = [*cells, *((metric,) for metric in plan.metrics.values())]
+    return [digest(shared, [plugin(used) for used in part]) for part in parts]
+
+
+def choose_folder(out: Path | None, plan: Plan, prints: list[str]) -> Path:
+    """A folder may be written again by the same run, or by one that only adds to it."""
+    name = re.sub(r"[^\w-]+", "-", plan.task.name)
+    folder = out or Path("runs") / f"{name}-{digest(sorted(prints), plan.task.samples)[:8]}"
+    if (folder / "manifest.json").exists():
+        old = read_document(folder / "manifest.json", Manifest)
+        if not set(old.fingerprints) <= set(prints) or old.task["samples"] > plan.task.samples:
+            raise InputError(
+                f"'{folder}' holds a different run; choose another --out (finished model calls "
+                "are reused) or delete it"
+            )
+    elif taken := [name for name in RUN_FILES if (folder / name).exists()]:
+        raise InputError(
+            f"'{folder}' already has a {taken[0]} that is no run's; choose another --out"
+        )
+    return folder
+
+
+def describe_run(pipeline: Pipeline, prints: list[str]) -> Manifest:
+    plan, session = pipeline.plan, pipeline.session
+    used = {name: session.model(name) for name in session.asked_for}
+    return Manifest(
+        task=plan.task.model_dump(mode="json"),
+        models={name: used[name].describe() for name in sorted(used)},
+        data={
+            "source": plan.task.prompts,
+            "digest": _data_digest(plan),
+            "passages": len(plan.passages),
+            "human_negatives": len(pipeline.human),
+            "generated_negatives": len(pipeline.negative_prompts),
+        },
+        watermarks={
+            label: _spec(marker.watermark, weights=marker.ctx.weight_digests)
+            for label, marker in pipeline.markers.items()
+        },
+        attacks={
+            label: _spec(attack, details=pipeline.preparations[label])
+            for label, attack in pipeline.attacks.items()
+        },
+        metrics={label: _spec(metric) for label, metric in plan.metrics.items()},
+        cells=plan.cells,
+        checks=pipeline.checks,
+        versions={package: _version(package) for package in PACKAGES},
+        fingerprints=prints,
+    )
+
+
+def _spec(plugin: Plugin, **more: Any) -> PluginSpec:
+    return PluginSpec(
+        name=plugin.name,
+        parameters=plugin.model_dump(mode="json"),
+        code=code_digest(type(plugin)),
+        headline=list(plugin.headline),
+        **more,
+    )
+
+
+def _data_digest(plan: Plan) -> str:
+    return digest([(passage.prompt, passage.continuation) for passage in plan.passages])
+
+
+def _version(package: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return "not installed"

@@ -1,0 +1,1 @@
+"""A file per scheme, and the keyed hash that they share."""
