@@ -14,16 +14,16 @@ if TYPE_CHECKING:
     from wmbench.records import Check, Estimate
 
 # Imported on first use, so that `wmbench --help` answers at once.
-_HOMES = (
-    "errors",
-    "records",
-    "models.rules",
-    "plugins.attack",
-    "plugins.metric",
-    "plugins.watermark",
-    "plugins.marker",
-    "api",
-)
+_HOMES = {
+    "api": ("Result", "detect", "generate", "load_model", "load_run", "run", "watermark"),
+    "errors": ("InputError", "RunError"),
+    "models.rules": ("Step",),
+    "plugins.attack": ("Attack", "AttackContext"),
+    "plugins.marker": ("Detection",),
+    "plugins.metric": ("Cell", "Metric", "MetricContext", "Pair", "Undefined"),
+    "plugins.watermark": ("Evidence", "Score", "Watermark", "WatermarkContext"),
+    "records": ("Check", "Estimate"),
+}
 
 __all__ = [
     "Attack",
@@ -54,9 +54,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    for home in _HOMES if name in __all__ else ():
-        if hasattr(module := import_module(f"wmbench.{home}"), name):
-            return getattr(module, name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"wmbench.{home}"), name)
     raise AttributeError(f"module 'wmbench' has no attribute '{name}'")
 
 
