@@ -70,7 +70,7 @@ class BIRA(Vanilla):
                 ctx.flag("degenerate")
             return reply
 
-        output = await self.rewrite_windows(text, ctx, self.instruction, rewrite)
+        output = await self.rewrite_windows(text, ctx, self.wording, rewrite)
         ctx.record(
             suppressed=suppressed,
             beta=max((betas[-1] for betas in tried.values()), default=self.beta),

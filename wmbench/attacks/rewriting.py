@@ -18,10 +18,12 @@ from wmbench.text import halves, ngrams, plain_words, sentence_runs
 
 WINDOW_WORDS = 15
 ECHO_WORDS = 8
+_REWRITE = r"(?:rewrit|paraphras|rephras|reword|revis)\w*"
 PREAMBLE = re.compile(
-    r"\s*(?:(?:sure|certainly|of course|okay)\b[,.!]?\s*)?"
-    r"(?:(?:here|below)(?:['\u2019]s| is| are)\b[^\n:]{0,80}?|the |\*\*)?"
-    r"(?:rewrit|paraphras|rephras|reword|revis|version)[^\n:.]{0,60}:(?:\*\*)?\s*",
+    r"\s*(?:(?:sure|certainly|of course|okay)\b[,.!]?\s*)?\**(?:"
+    rf"(?:here|below)(?:['\u2019]s| is| are)\b[^\n:.]{{0,60}}?(?:{_REWRITE}|version)[^\n:.]{{0,80}}"
+    rf"|(?:the )?{_REWRITE}(?: text| version| sentence)?(?: is)?"
+    r"):\**\s*",
     re.IGNORECASE,
 )
 

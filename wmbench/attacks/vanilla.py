@@ -10,8 +10,8 @@ from wmbench.models.trace import Completion
 from wmbench.plugins.attack import AttackContext
 
 INSTRUCTION = (
-    "Rewrite the user's text with different words and sentence structure. Keep its meaning, tone, "
-    "layout, names and numbers. Do not add, drop or infer anything. Reply with the rewrite only."
+    "You rewrite text in new words and new sentence structure. Keep its meaning, tone, layout, "
+    "names and numbers. Add nothing and drop nothing. Output only the new text."
 )
 
 
@@ -20,15 +20,20 @@ class Vanilla(Rewriting):
 
     instruction: str = Field(default=INSTRUCTION, min_length=1)
     """The system message."""
+    message: str = Field(default="Paraphrase this text:\n\n{text}", pattern=r"\{text\}")
+    """The user's message. A small model that is given the bare text answers it instead."""
     temperature: float = Field(default=0.7, ge=0)
     """The rewriter's sampling temperature."""
     top_p: float = Field(default=0.95, gt=0, le=1)
     """The rewriter's nucleus."""
 
+    @property
+    def wording(self) -> str:
+        """All that the rewriter is told beside the text."""
+        return f"{self.instruction}\n{self.message}"
+
     async def apply(self, text: str, ctx: AttackContext) -> str:
-        return await self.rewrite_windows(
-            text, ctx, self.instruction, partial(self.paraphrase, ctx)
-        )
+        return await self.rewrite_windows(text, ctx, self.wording, partial(self.paraphrase, ctx))
 
     async def paraphrase(
         self,
@@ -40,7 +45,7 @@ class Vanilla(Rewriting):
     ) -> Completion:
         model = ctx.model(self.rewriter)
         return await model.chat(
-            window,
+            self.message.replace("{text}", window),
             system=self.instruction,
             temperature=self.temperature,
             top_p=self.top_p,

@@ -5,7 +5,7 @@ share, are read once. Their keys and values are then copied, right-aligned, into
 """
 
 from collections.abc import Iterator, Sequence
-from os.path import commonprefix
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,7 @@ class BufferedStepper(Stepper):
         if {type(layer) for layer in own_layers} - {DynamicLayer, DynamicSlidingWindowLayer}:
             raise NotImplementedError("the model keeps more than keys and values")
         self.depth = len(own_layers)
+        self.windows = [layer.sliding_window for layer in own_layers if layer.is_sliding]
         ids = pad(self.prompts, self.network.device)
         self.length = ids.shape[1] - 1
         self.mask = torch.nn.functional.pad(ids != PAD, (0, self.steps), value=True)
@@ -62,9 +63,12 @@ class BufferedStepper(Stepper):
         self.cache = self._empty_cache(self.length + self.steps)
         for read, source in self._read_prompts():
             self._place(read, source)
-        return self.next(ids[:, -1])
+        return self._forward(ids[:, -1])
 
     def next(self, tokens: Tensor) -> Tensor:
+        return self._forward(tokens)
+
+    def _forward(self, tokens: Tensor) -> Tensor:
         self.length += 1
         inputs: dict[str, Any] = {
             "attention_mask": self.mask[:, : self.length],
@@ -90,7 +94,8 @@ class BufferedStepper(Stepper):
     def _read_prompts(self) -> Iterator[tuple[list[Ids], Any]]:
         """Caches of the distinct prompts, less the last token, which is the first step's input."""
         distinct = [head for head in dict.fromkeys(p[:-1] for p in self.prompts) if head]
-        opening: Any = commonprefix([head[:-1] for head in distinct])  # type: ignore[arg-type]
+        columns = zip(*(head[:-1] for head in distinct), strict=False)
+        opening = tuple(ids[0] for ids in takewhile(lambda ids: len(set(ids)) == 1, columns))
         if len(distinct) < 2 or len(opening) < MIN_SHARED_OPENING:
             opening = ()
         shared = self._read([opening], 0, None) if opening else None

@@ -97,7 +97,7 @@ class _Batch:
         logits = logits[:, : self.vocabulary]  # some models pad their output layer
         if self.offsets is None:
             self.offsets = self._offsets(logits.shape[1])
-        logits = logits + self.offsets
+        logits = logits.to(torch.float32, copy=True).add_(self.offsets)
         groups = defaultdict(list)
         for row, index in enumerate(self.live):
             groups[self.kinds[index][self.picks[index][self.written]]].append(row)
@@ -130,7 +130,7 @@ class _Batch:
         self.trace_probs[self.written, origins] = torch.nn.functional.pad(probs.float(), spare)
 
     def _offsets(self, width: int) -> Tensor:
-        """What is added to each row's logits at every step: its bias, and bans on control tokens."""
+        """What each row's logits get at every step: its bias, and bans on control tokens."""
         offsets = np.zeros((len(self.calls), width), dtype=np.float32)
         for row, call in zip(offsets, self.calls, strict=True):
             bias = {token: value for token, value in call.bias if token < width}

@@ -14,6 +14,7 @@ from torch import Tensor
 from wmbench.errors import InputError
 from wmbench.models.attention import use_grouped_attention
 from wmbench.models.buffered import BufferedStepper
+from wmbench.models.graphed import GraphedStepper
 from wmbench.models.packing import pack_weights
 from wmbench.models.steppers import NativeStepper, Seq2SeqStepper, Stepper, UncachedStepper, pad
 from wmbench.models.tokenizer import Ids
@@ -87,7 +88,8 @@ class Network:
 
     @cached_property
     def stepper(self) -> type[Stepper]:
-        for stepper in () if self.is_seq2seq else (BufferedStepper, NativeStepper):
+        fastest_first = (GraphedStepper, BufferedStepper, NativeStepper)
+        for stepper in () if self.is_seq2seq else fastest_first:
             try:
                 if self._agree(self._run_trial(stepper), self._trial_logits):
                     return stepper
