@@ -34,15 +34,13 @@ class UPV(KGW):
         recipe = partial(train, *inputs, ctx.tokenizer)
         return Trained(await ctx.trained(recipe, *inputs, ctx.tokenizer.vocabulary_digest))
 
-    @property
-    def max_bias(self) -> float:
-        return 0.0  # it biases the top k only
-
     def bias(self, logits: Tensor, step: Step, ctx: WatermarkContext) -> Tensor:
-        count = min(step.sampling.kept or CANDIDATES_WITHOUT_TOP_K, logits.shape[1])
+        # Greedy decoding keeps one token, and biasing that one alone would leave no mark.
+        count = min(step.sampling.top_k or CANDIDATES_WITHOUT_TOP_K, logits.shape[1])
         best = logits.topk(count).indices
         green = _green(step.context(self.context), step.tokens.gather(1, best), ctx)
-        return logits.scatter_add(1, best, self.delta * (green & step.has_context(self.context)))
+        favoured = (green & step.has_context(self.context)).to(logits.dtype)
+        return logits.scatter_add(1, best, self.delta * favoured)
 
     async def evidence(self, candidates: np.ndarray, ctx: WatermarkContext) -> Evidence:
         contexts = keyed.text_contexts(candidates[:, 0], self.context)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from wmbench.models.tokenizer import Tokenizer
 
 WIDTH, DEPTH = 64, 6
-CONTEXTS, EPOCHS, BATCHES = 2000, 100, 16
+SQUARES, EPOCHS, BATCHES = 1000, 100, 16
 
 
 def greenness(weights: Weights, contexts: Tensor, tokens: Tensor) -> Tensor:
@@ -38,15 +38,17 @@ def train(key: int, width: int, gamma: float, tokenizer: Tokenizer) -> Arrays:
     sizes["shared0"] = ((tokenizer.size - 1).bit_length(), WIDTH)
     weights = initial(sizes | {"joint": ((width + 1) * WIDTH, WIDTH), "output": (WIDTH, 1)}, rng)
 
-    # Each random context gets one green and one red token, so no context is all one colour.
-    rows = torch.from_numpy(rng.integers(tokenizer.size, size=(CONTEXTS, width + 2)))
-    labels = torch.tensor([1.0, 0.0])
+    # Two random contexts share two random tokens, with opposite colours. If a token is seen in
+    # one context only, the network learns its colour alone and the scheme decays into Unigram.
+    contexts = torch.from_numpy(rng.integers(tokenizer.size, size=(SQUARES, 2, width)))
+    tokens = torch.from_numpy(rng.integers(tokenizer.size, size=(SQUARES, 1, 2))).expand(-1, 2, -1)
 
     def loss(batch: np.ndarray) -> Tensor:
-        found = greenness(weights, rows[batch, :width], rows[batch, width:])
-        return torch.nn.functional.binary_cross_entropy_with_logits(found, labels.expand_as(found))
+        found = greenness(weights, contexts[batch].flatten(0, 1), tokens[batch].flatten(0, 1))
+        labels = torch.eye(2).repeat(len(batch), 1)
+        return torch.nn.functional.binary_cross_entropy_with_logits(found, labels)
 
-    epochs = (np.array_split(rng.permutation(CONTEXTS), BATCHES) for _ in range(EPOCHS))
+    epochs = (np.array_split(rng.permutation(SQUARES), BATCHES) for _ in range(EPOCHS))
     fit(weights, loss, (batch for epoch in epochs for batch in epoch))
 
     # Real text uses a small corner of the ids, so the green share is set there.
