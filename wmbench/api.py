@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -92,7 +92,8 @@ def generate(
         )
         return [str(text) for text in await asyncio.gather(*jobs)]
 
-    return session.run(write())
+    with closing(session.cache):  # not the session: the caller's model keeps its weights
+        return session.run(write())
 
 
 def detect(
@@ -105,7 +106,8 @@ def detect(
         marker = await Marker.prepare(scheme, session)
         return list(await asyncio.gather(*map(marker.detect, given)))
 
-    return session.run(score())
+    with closing(session.cache):
+        return session.run(score())
 
 
 def run(

@@ -1,5 +1,6 @@
 """The command line: argument parsing and printing only."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -43,6 +44,8 @@ def main() -> None:
 
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="wmbench")
     except (InputError, RunError, OSError) as error:

@@ -81,9 +81,8 @@ def run(
         )
         raise typer.Exit(1) from None
     print(result.report())
-    print(
-        f"Files are in {result.path}\n  leaderboard.md and report.html hold every figure with its interval."
-    )
+    print(f"Files are in {result.path}")
+    print("  leaderboard.md and report.html hold every figure with its interval.")
     if any(cell.failed == result.manifest.task["samples"] for cell in result.cells):
         print("wmbench: every sample of a cell failed; see the warnings above", file=sys.stderr)
         raise typer.Exit(1)

@@ -17,7 +17,7 @@ class Run:
     """A finished run. Its samples and negatives are read when first asked for."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         self.manifest = read_document(self.path / "manifest.json", Manifest)
         self.cells: list[CellResult] = read_document(self.path / "results.json", Results).cells
 

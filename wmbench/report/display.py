@@ -1,5 +1,6 @@
 """Progress on standard error: a live line on a terminal, and occasional lines in a log."""
 
+import math
 import time
 from typing import Self
 
@@ -58,6 +59,11 @@ class Display(Monitor):
             f"{duration(self.total)}, less what is cached. Downloads, key training and "
             "calibration add to that on first use."
         )
+
+    def note(self, detail: str) -> None:
+        if self.stage is Stage.PREPARE and detail:
+            self._shown_at = -math.inf  # training may be silent for minutes, so name it at once
+        super().note(detail)
 
     def changed(self) -> None:
         now = time.monotonic()

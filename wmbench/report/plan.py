@@ -10,9 +10,11 @@ def show_plan(plan: Plan, preview: Preview) -> str:
     task = plan.task
     negatives = task.negatives
     lines = [
-        f"Task {task.name}: {len(plan.cells)} cells, {task.samples} samples of {task.tokens} tokens",
+        f"Task {task.name}: {len(plan.cells)} cells",
+        f"Samples: {task.samples} a cell, of {task.tokens} tokens",
         f"Prompts: {task.prompts}",
-        f"Negatives: {negatives.kind}; {negatives.calibration} to calibrate, {negatives.held_out} held out",
+        f"Negatives: {negatives.kind}; {negatives.calibration} to calibrate, "
+        f"{negatives.held_out} held out",
         f"Watermarks: {', '.join(plan.watermarks)}",
         f"Attacks: {', '.join(plan.attacks)}",
         f"Metrics: {', '.join(plan.metrics)}",

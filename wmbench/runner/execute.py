@@ -24,7 +24,7 @@ def execute(plan: Plan, monitor: Monitor, out: Path | None, cache: Path | None) 
             locate(name)  # all of them first: a missing one is reported before torch is imported
         pipeline = Pipeline(plan, session, monitor)
         prints = fingerprints(plan, session)
-        folder = choose_folder(out, plan, prints)
+        folder = choose_folder(out, plan, session, prints)
         _check_writable(folder)
         monitor.start(plan, estimate(plan, session, len(pipeline.negative_prompts)))
         session.observer = monitor

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from importlib.metadata import PackageNotFoundError, version
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from wmbench.digests import code_digest, digest
 from wmbench.errors import InputError
+from wmbench.models.hub import locate
 from wmbench.models.session import Session
 from wmbench.plugins.base import Plugin
 from wmbench.records import Manifest, PluginSpec
@@ -43,22 +45,43 @@ def fingerprints(plan: Plan, session: Session) -> list[str]:
     return [digest(shared, [plugin(used) for used in part]) for part in parts]
 
 
-def choose_folder(out: Path | None, plan: Plan, prints: list[str]) -> Path:
+def choose_folder(out: Path | None, plan: Plan, session: Session, prints: list[str]) -> Path:
     """A folder may be written again by the same run, or by one that only adds to it."""
+    if out is not None:
+        if obstacle := _obstacle(out, plan, session, prints):
+            raise InputError(f"'{out}' {obstacle}")
+        return out
     name = re.sub(r"[^\w-]+", "-", plan.task.name)
-    folder = out or Path("runs") / f"{name}-{digest(sorted(prints), plan.task.samples)[:8]}"
-    if (folder / "manifest.json").exists():
-        old = read_document(folder / "manifest.json", Manifest)
-        if not set(old.fingerprints) <= set(prints) or old.task["samples"] > plan.task.samples:
-            raise InputError(
-                f"'{folder}' holds a different run; choose another --out (finished model calls "
-                "are reused) or delete it"
-            )
-    elif taken := [name for name in RUN_FILES if (folder / name).exists()]:
-        raise InputError(
-            f"'{folder}' already has a {taken[0]} that is no run's; choose another --out"
-        )
-    return folder
+    stem = f"{name}-{digest(sorted(prints), plan.task.samples)[:8]}"
+    folders = (Path("runs") / (f"{stem}-{n}" if n > 1 else stem) for n in count(1))
+    return next(folder for folder in folders if not _obstacle(folder, plan, session, prints))
+
+
+def _obstacle(folder: Path, plan: Plan, session: Session, prints: list[str]) -> str | None:
+    if not (folder / "manifest.json").exists():
+        taken = [name for name in RUN_FILES if (folder / name).exists()]
+        return f"already has a {taken[0]} that is no run's; choose another --out" if taken else None
+    old = read_document(folder / "manifest.json", Manifest)
+    if (
+        set(old.fingerprints) <= set(prints)
+        and old.task["samples"] <= plan.task.samples
+        # A fingerprint covers only the models that a plugin declares.
+        and all(_revision(session, name) == was["revision"] for name, was in old.models.items())
+    ):
+        return None
+    return (
+        "holds a different run; choose another --out (finished model calls are reused) or delete it"
+    )
+
+
+def _revision(session: Session, role: str) -> str | None:
+    name = session.resolve(role)
+    if name in session.models:
+        return session.models[name].checkpoint.revision
+    try:
+        return locate(name).revision
+    except InputError:
+        return None
 
 
 def describe_run(pipeline: Pipeline, prints: list[str]) -> Manifest:

@@ -35,11 +35,19 @@ def choose_negatives(
     return list(human), list(islice(cycle(reversed(passages)), wanted - len(human)))
 
 
-def as_records(counts: Negatives, human: Sequence[str], generated: Sequence[str]) -> list[Negative]:
-    """The splits take turns, so that they are alike even if the data is sorted or of both kinds."""
+def as_records(
+    counts: Negatives, human: Sequence[str], generated: Sequence[str | Exception]
+) -> list[Negative]:
+    """The splits take turns, so that they are alike even if the data is sorted or of both kinds.
+
+    A text that failed, or that repeats another as under greedy decoding, is left empty. It then has
+    no score and is in no denominator.
+    """
     total = counts.calibration + counts.held_out
-    records = []
-    for index, text in enumerate([*human, *generated]):
+    records, seen = [], set()
+    for index, made in enumerate([*human, *generated]):
+        text = made if isinstance(made, str) and made not in seen else ""
+        seen.add(text)
         kind: Literal["human", "unwatermarked"] = "human" if index < len(human) else "unwatermarked"
         calibrates = (index + 1) * counts.calibration // total > index * counts.calibration // total
         split: Literal["calibration", "held_out"] = "calibration" if calibrates else "held_out"

@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from itertools import islice, product
 from typing import Any, TypeVar
 
+from pydantic_core import to_jsonable_python
+
 from wmbench.digests import derive_seed
 from wmbench.errors import RunError, describe
 from wmbench.metrics.bound import detection_bound, undefined
@@ -19,6 +21,7 @@ from wmbench.plugins.attack import Attack, AttackContext
 from wmbench.plugins.base import resolved
 from wmbench.plugins.marker import Detection, Marker
 from wmbench.plugins.metric import Metric, MetricContext, Pair, Undefined
+from wmbench.plugins.watermark import Watermark
 from wmbench.records import CellSpec, Check, Negative, Sample
 from wmbench.runner.negatives import as_records, choose_negatives
 from wmbench.runner.plan import Plan
@@ -52,10 +55,12 @@ class Pipeline:
 
         self.monitor.begin(Stage.PREPARE)
         for label, scheme in self.plan.detectors.items():
-            self.monitor.note(f"{label}; keys are trained on first use")
+            if type(scheme).prepare is not Watermark.prepare:
+                self.monitor.note(label)
             self.markers[label] = await Marker.prepare(scheme, self.session)
         for label, attack in self.plan.attacks.items():
-            self.monitor.note(f"{label}; a new rewriter is calibrated")
+            if type(attack).prepare is not Attack.prepare:
+                self.monitor.note(label)
             ctx = self._context(attack, [], "preparation")
             self.attacks[label] = await resolved(attack.prepare(ctx))
             self.preparations[label] = ctx.details
@@ -81,7 +86,7 @@ class Pipeline:
 
         self.monitor.begin(Stage.MEASURE)
         generated = {cell.cell for cell in cells if cell.access == "providers"}
-        metric_ctx = MetricContext(self.session, [negative.text for negative in self.negatives])
+        metric_ctx = MetricContext(self.session, [n.text for n in self.negatives if n.text])
         for name, metric in self.plan.metrics.items():
             if metric.workload():
                 self.session.release_models(keep=metric.workload())
@@ -93,8 +98,10 @@ class Pipeline:
                 self._measure, [(metric, s, s.cell in generated, metric_ctx) for s in scored]
             )
 
-    async def _plain(self, prompt: str, purpose: str, index: int) -> str:
-        return str(await self._serve(prompt, [], derive_seed(self.task.seed, purpose, index), None))
+    async def _plain(self, prompt: str, purpose: str, index: int) -> str | Exception:
+        seed = derive_seed(self.task.seed, purpose, index)
+        text = await _guarded(self._serve(prompt, [], seed, None))
+        return text if isinstance(text, Exception) else str(text)
 
     async def _source(self, label: str, index: int) -> tuple[str, Detection] | Exception:
         async def write() -> tuple[str, Detection]:
@@ -114,6 +121,11 @@ class Pipeline:
     async def _serve(
         self, prompt: str, markers: Sequence[Marker], seed: int, log: CallLog | None
     ) -> Completion:
+        if markers and not markers[0].watermark.is_token_level:  # as a rule it would mark nothing
+            written = markers[0].write(
+                prompt, tokens=self.task.tokens, sampling=self.task.sampling, seed=seed
+            )
+            return Completion(await written)
         client = ModelClient(self.session, self.generator, seed, log)
         return await client.complete(
             prompt, tokens=self.task.tokens, sampling=self.task.sampling, rules=markers
@@ -121,7 +133,7 @@ class Pipeline:
 
     async def _score_negative(self, negative: Negative, label: str) -> None:
         negative.scores[label] = None  # set now, so that the keys' order does not depend on waits
-        found = await _guarded(self.markers[label].detect(negative.text))
+        found = await _detected(self.markers[label], negative.text)
         if isinstance(found, Detection) and found.scored_tokens:
             negative.scores[label] = found.score
 
@@ -131,13 +143,24 @@ class Pipeline:
         async def service(
             prompt: str, providers: Sequence[int], seed: int, log: CallLog | None
         ) -> Completion:
+            if providers and not markers:
+                raise RunError(
+                    f"{attack.name} queries a provider in prepare(), which serves every watermark "
+                    "of the run; query it in apply(), where equal calls are made once"
+                )
+            if missing := [index for index in providers if not 0 <= index < len(markers)]:
+                raise ValueError(f"no provider {missing[0]}: provider_count is {len(markers)}")
             return await self._serve(prompt, [markers[index] for index in providers], seed, log)
 
         seed = derive_seed(self.task.seed, sample, attack.name)
         return AttackContext(self.session, seed, attack.access, service)
 
     async def _sample(
-        self, cell: CellSpec, index: int, source: tuple[str, Detection] | Exception, plain: str
+        self,
+        cell: CellSpec,
+        index: int,
+        source: tuple[str, Detection] | Exception,
+        plain: str | Exception,
     ) -> Sample:
         attack, markers = self.attacks[cell.attack], [self.markers[d] for d in cell.detectors]
         record = Sample(
@@ -146,8 +169,11 @@ class Pipeline:
             attack=attack.name,
             sample=index,
             prompt=self.plan.prompts[index].prompt,
-            plain=plain,
         )
+        if isinstance(plain, Exception):
+            record.error = f"source: {describe(plain)}"
+            return record
+        record.plain = plain
         if isinstance(source, Exception):
             record.error = f"source: {describe(source)}"
             return record
@@ -166,7 +192,7 @@ class Pipeline:
             record.flags = sorted(flags)
 
         if record.text is not None and not record.attack_failed:
-            detections = await asyncio.gather(*(_guarded(m.detect(record.text)) for m in markers))
+            detections = await asyncio.gather(*(_detected(m, record.text) for m in markers))
             if errors := [d for d in detections if isinstance(d, Exception)]:
                 record.error = f"detector: {describe(errors[0])}"
                 return record
@@ -175,7 +201,7 @@ class Pipeline:
                 record.flags.append("too_short")
             else:
                 found = scores[0]
-                record.details |= found.details
+                record.details |= to_jsonable_python(found.details, fallback=_as_plain_data)
                 if generates:
                     record.details["provider_scores"] = [d.score for d in scores]
                 bound = await _guarded(
@@ -212,6 +238,15 @@ class Pipeline:
             sample.metrics[metric.column], sample.reasons[metric.column] = None, reason
         else:
             sample.metrics |= found
+
+
+def _as_plain_data(value: Any) -> Any:
+    """A detector's details may hold arrays; found only at writing, they would cost the run."""
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+
+async def _detected(marker: Marker, text: str) -> Detection | Exception:
+    return await _guarded(marker.detect(text))
 
 
 async def _attacked(attack: Attack, given: str, ctx: AttackContext) -> str:

@@ -17,7 +17,7 @@ from wmbench.plugins.watermark import Watermark
 from wmbench.records import CellSpec
 from wmbench.records.schema import CONTROL
 from wmbench.runner.settings import Kind, Settings, parse_settings, variants
-from wmbench.runner.task import SECTIONS, Task, load_task
+from wmbench.runner.task import SECTIONS, Entry, Task, load_task
 
 BASES: tuple[type[Any], ...] = (Watermark, Attack, Metric)
 
@@ -59,18 +59,14 @@ def make_plan(
     sections = {name: settings[name] for name in SECTIONS if name in settings}
     settings = {name: values for name, values in settings.items() if name not in SECTIONS}
     task = load_task(fspath(source), {**overrides, **sections})
-    defaults = {registry.normalise(name): values for name, values in task.set.items()}
+    defaults = task.set
+    with_own_parameters: set[str] = set()
 
     def listed(base: type[Kind], kind: str) -> list[str | Kind]:
         items = getattr(task, kind) if chosen.get(kind) is None else chosen[kind]
-        items = (
-            items.split(",")
-            if isinstance(items, str)
-            else [items]
-            if isinstance(items, Plugin)
-            else items
-        )
-        return [each for item in items for each in _expanded(base, item)]
+        found = [each for item in _as_list(items) for each in _expanded(base, item)]
+        with_own_parameters.update(item.name for item in found if isinstance(item, base))
+        return found
 
     watermarks = variants(BASES[0], listed(BASES[0], "watermarks"), defaults, settings)
     attacks = variants(BASES[1], [CONTROL, *listed(BASES[1], "attacks")], defaults, settings)
@@ -85,7 +81,7 @@ def make_plan(
         task = task.model_copy(update={"samples": min(task.samples, len(passages))})
     if task.samples > len(passages):
         raise InputError(
-            f"{task.samples} samples were asked for, but '{task.prompts}' has {len(passages)} prompts"
+            f"{task.samples} samples need as many prompts; '{task.prompts}' has {len(passages)}"
         )
 
     detectors, cells = dict(watermarks), []
@@ -109,16 +105,47 @@ def make_plan(
                     reason=reason,
                 )
             )
-    merged = {name: defaults.get(name, {}) | settings.get(name, {}) for name in sorted(used)}
-    resolved: dict[str, Any] = {"set": {name: own for name, own in merged.items() if own}}
-    for kind, group in (("watermarks", watermarks), ("attacks", attacks), ("metrics", metrics)):
-        resolved[kind] = list(dict.fromkeys(plugin.name for plugin in group.values()))
-    return Plan(
-        task.model_copy(update=resolved), passages, watermarks, detectors, attacks, metrics, cells
-    )
+    groups = {"watermarks": watermarks, "attacks": attacks, "metrics": metrics}
+    task = task.model_copy(update=_as_task(groups, with_own_parameters))
+    return Plan(task, passages, watermarks, detectors, attacks, metrics, cells)
 
 
-def _expanded(base: type[Kind], item: str | Kind) -> list[str | Kind]:
+def _as_task(
+    groups: Mapping[str, Mapping[str, Plugin]],
+    with_own_parameters: set[str],
+) -> dict[str, Any]:
+    """The task's lists and settings from which these same plugins would be made again."""
+    resolved: dict[str, Any] = {"set": {}}
+    for kind, group in groups.items():
+        entries: list[Entry] = []
+        for plugin in group.values():
+            name = plugin.name
+            values = plugin.model_dump(mode="json", exclude_unset=True, by_alias=True)
+            if name in with_own_parameters:  # they need not form a grid, as sweeps do
+                entries.append({name: values})
+                continue
+            if name not in entries:
+                entries.append(name)
+            for field, value in values.items():
+                swept = resolved["set"].setdefault(name, {}).setdefault(field, [])
+                if value not in swept:
+                    swept.append(value)
+        resolved[kind] = entries
+    for own in resolved["set"].values():
+        own |= {f: v[0] for f, v in own.items() if len(v) == 1 and not isinstance(v[0], list)}
+    return resolved
+
+
+def _as_list(items: Any) -> list[Any]:
+    if isinstance(items, str):
+        return list(items.split(","))
+    is_single = isinstance(items, Plugin | Mapping) or not isinstance(items, Iterable)
+    return [items] if is_single else list(items)
+
+
+def _expanded(base: type[Kind], item: str | Kind | Mapping[str, Any]) -> list[str | Kind]:
+    if isinstance(item, Mapping):
+        return [registry.create(base, name, parameters) for name, parameters in item.items()]
     if not isinstance(item, str):
         return [item]
     name = registry.normalise(item)

@@ -50,7 +50,7 @@ def variants(
             kind, name = type(item), item.name
             own = {field: getattr(item, field) for field in item.model_fields_set}
         else:
-            raise InputError(f"expected a {base.kind}'s name or instance, not {item!r}")
+            raise InputError(f"{base.kind}s are given by name or as instances, not as {item!r}")
         options = _sweeps(defaults.get(name, {})) | {field: [own[field]] for field in own}
         options |= _sweeps(settings.get(name, {}))
         if empty := [field for field in options if not options[field]]:

@@ -11,10 +11,13 @@ from wmbench.data.bundled import tasks_folder
 from wmbench.data.passages import BUILTIN
 from wmbench.errors import InputError, describe, unknown, validated
 from wmbench.models.settings import Sampling
+from wmbench.plugins.registry import normalise
 
 DEFAULT_TASK = "quick"
 SECTIONS = ("sampling", "negatives")
 """Groups of the task's own settings, which `--set` reaches as it does a plugin's."""
+Entry = str | dict[str, dict[str, Any]]
+"""A plugin's name, or one row with parameters of its own: `{kgw: {key: 1, delta: 4}}`."""
 
 
 class Negatives(BaseModel):
@@ -26,7 +29,7 @@ class Negatives(BaseModel):
 
 
 class Task(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
     name: str
     version: int = 1
@@ -40,9 +43,9 @@ class Task(BaseModel):
     seed: int = 0
     sampling: Sampling = Sampling()
     negatives: Negatives = Negatives()
-    watermarks: list[str]
-    attacks: list[str]
-    metrics: list[str]
+    watermarks: list[Entry]
+    attacks: list[Entry]
+    metrics: list[Entry]
     set: dict[str, dict[str, Any]] = {}
     device: str = "auto"
     dtype: str = "auto"
@@ -70,9 +73,19 @@ def _read(source: str) -> dict[str, Any]:
         raise InputError(f"{path} is not valid YAML: {describe(error)}") from error
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold settings, such as `samples: 32`")
+    for name in ("description", "set", *SECTIONS):
+        if values.get(name) is None:  # all that stood under it may be commented out
+            values.pop(name, None)
     for name in ("watermarks", "attacks", "metrics"):
         if isinstance(values.get(name), str):
             values[name] = values[name].split(",")
+    if isinstance(settings := values.get("set"), dict):
+        # `BIRA` must add to the base task's settings for `bira`, not replace them.
+        values["set"] = {normalise(str(name)): own for name, own in settings.items()}
+        if len(values["set"]) < len(settings):
+            raise InputError(f"{path} names one plugin twice under `set`")
+        if misplaced := [name for name in SECTIONS if name in values["set"]]:
+            raise InputError(f"{path}: `{misplaced[0]}` belongs at the top level, not under `set`")
     prompts = values.get("prompts")
     if isinstance(prompts, str) and (path.parent / prompts).is_file():
         values["prompts"] = str(path.parent / prompts)
