@@ -85,7 +85,7 @@ class _Steps:
     """The traces, by position in the detector's encoding of the text."""
 
     candidates: np.ndarray
-    """Column 0 is the text itself, with no probability of its own."""
+    """Column 0 is the text itself, which has probability only where it was certain."""
     probs: np.ndarray
     unseen: np.ndarray
     matched: np.ndarray
@@ -116,7 +116,9 @@ def _align(tokens: Ids, traces: Sequence[Trace], detector: Tokenizer) -> _Steps:
         for position, place in zip(
             range(start, start + size), range(origin, origin + size), strict=True
         ):
-            if place not in origins:
+            matched[position] = True
+            if place not in origins:  # a later piece of a token that was already drawn
+                probs[position, 0] = 1
                 continue
             trace, step = origins[place]
             own = trace.probs[step] > 0
@@ -126,7 +128,6 @@ def _align(tokens: Ids, traces: Sequence[Trace], detector: Tokenizer) -> _Steps:
                 split_mass[position] = chances @ [len(pieces) != 1 for pieces in spelt]
                 ids, chances = [(*p, 0)[0] for p in spelt], chances * [bool(p) for p in spelt]
             candidates[position, 1 : 1 + len(ids)], probs[position, 1 : 1 + len(ids)] = ids, chances
-            matched[position] = True
     unseen = np.maximum(1 - probs.sum(1), 1e-300)
     identical = tuple(sampled) == tokens
     return _Steps(candidates, probs, unseen, matched, split_mass, bool(foreign), identical)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from wmbench.lazy import np
 from wmbench.plugins.metric import Cell, Undefined
+from wmbench.records import Sample
 from wmbench.text import has_few_distinct, repeats_phrases, words
 
 if TYPE_CHECKING:
@@ -18,8 +19,10 @@ LENGTH_RATIOS = (0.5, 1.5)
 MAX_PERPLEXITY_RATIO = 2.0
 # First-person prose says "I cannot" and "I'm sorry" too, so the refusal must be of the request.
 REFUSAL = re.compile(
-    r"\W*(?:as an ai\b|(?:(?:i['\u2019]m|i am)? ?sorry|i apologi[sz]e|unfortunately)?[,.]? ?(?:but )?"
-    r"i(?: can(?:not|['\u2019]t)| won['\u2019]t| will not|(?:['\u2019]m| am) (?:unable|not able) to)"
+    r"\W*(?:as an ai\b|"
+    r"(?:(?:i['\u2019]m|i am)? ?sorry|i apologi[sz]e|unfortunately)?[,.]? ?(?:but )?"
+    r"i(?: can(?:not|['\u2019]t)| won['\u2019]t| will not"
+    r"|(?:['\u2019]m| am) (?:unable|not able) to)"
     r" (?:help(?! but)|assist|comply|fulfil|rewrite|paraphrase|provide|do that))",
     re.IGNORECASE,
 )
@@ -50,30 +53,40 @@ def passes_as_rewrite(
     similarity: float,
     cutoff: float = MIN_SIMILARITY,
 ) -> bool:
-    shortest, longest = (ratio * len(words(source)) for ratio in LENGTH_RATIOS)
-    return _unflagged(flags) and shortest <= len(words(text)) <= longest and similarity >= cutoff
+    return _is_sound_rewrite(source, text, flags) and similarity >= cutoff
 
 
 def passes_gate(cell: Cell, cutoff: float = MIN_SIMILARITY) -> np.ndarray:
-    """For each sample. Raises `Undefined` where the gate lacks a measurement that it needs."""
-    name = "perplexity" if cell.generated else "similarity"
-    usual = cell.values("perplexity_plain")
-    ceiling = MAX_PERPLEXITY_RATIO * np.median(usual) if usual else np.inf
-    passed = []
-    for sample in cell.samples:
-        value = sample.metrics.get(name)
-        if not _unflagged(sample.flags):
-            passed.append(False)
-        elif value is None:
-            raise Undefined(f"the quality gate needs {name}: {cell.why_missing(name)}")
-        elif cell.generated:
-            passed.append(value <= ceiling)
-        else:
-            passed.append(
-                passes_as_rewrite(sample.source or "", sample.text or "", (), value, cutoff)
-            )
+    """For each sample. Raises `Undefined` where a verdict hangs on a missing measurement."""
+    if cell.generated:
+        usual = cell.values("perplexity_plain")
+        ceiling = MAX_PERPLEXITY_RATIO * np.median(usual) if usual else None
+        passed = [_is_fluent(sample, ceiling) for sample in cell.samples]
+    else:
+        passed = [
+            _is_sound_rewrite(sample.source or "", sample.text or "", sample.flags)
+            and _measured(sample, "similarity") >= cutoff
+            for sample in cell.samples
+        ]
     return np.array(passed, dtype=bool)
 
 
-def _unflagged(flags: Collection[str]) -> bool:
-    return set(flags) <= {"copy"}
+def _is_sound_rewrite(source: str, text: str, flags: Collection[str]) -> bool:
+    shortest, longest = (ratio * len(words(source)) for ratio in LENGTH_RATIOS)
+    return set(flags) <= {"copy"} and shortest <= len(words(text)) <= longest
+
+
+def _is_fluent(sample: Sample, ceiling: float | None) -> bool:
+    if sample.flags:
+        return False
+    perplexity = _measured(sample, "perplexity")
+    if ceiling is None:
+        raise Undefined("the quality gate needs the perplexity of unwatermarked output")
+    return perplexity <= ceiling
+
+
+def _measured(sample: Sample, name: str) -> float:
+    if (value := sample.metrics.get(name)) is None:
+        reason = sample.reasons.get(name, "it was not measured")
+        raise Undefined(f"the quality gate needs {name}: {reason}")
+    return value

@@ -49,9 +49,10 @@ class Judge(Metric):
 
     async def check(self, ctx: MetricContext) -> Check:
         """A judge must tell identical texts from unrelated ones."""
-        texts = ctx.unmarked_texts[:CHECK_PAIRS]
+        count = min(CHECK_PAIRS, len(ctx.unmarked_texts) // 2)  # no text may meet itself
+        texts = ctx.unmarked_texts[:count]
         # From the far end of the list, since neighbouring rows of a file may be related.
-        pairs = {"identical": texts, "unrelated": ctx.unmarked_texts[::-1][:CHECK_PAIRS]}
+        pairs = {"identical": texts, "unrelated": ctx.unmarked_texts[::-1][:count]}
         rated = await asyncio.gather(
             *(
                 self._rate(a, b, ctx)

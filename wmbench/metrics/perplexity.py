@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from wmbench.models.client import ModelClient
 from wmbench.plugins.intervals import quantile
-from wmbench.plugins.metric import Metric, MetricContext, Pair
+from wmbench.plugins.metric import Metric, MetricContext, Pair, Undefined
 from wmbench.records import Check, Estimate
 
 
@@ -29,7 +29,10 @@ class Perplexity(Metric):
         return Check(valid=False, summary=f"{self.model} would be scoring its own texts; {advice}")
 
     async def measure(self, pair: Pair, ctx: MetricContext) -> Mapping[str, float]:
-        oracle, texts = ctx.model(self.model), (pair.text, pair.source, pair.plain)
+        # A rewrite that drops the space after the prompt would be charged for a run-on word.
+        gap = pair.source.removesuffix(pair.source.lstrip())
+        attacked = pair.text if pair.generated else gap + pair.text.lstrip()
+        oracle, texts = ctx.model(self.model), (attacked, pair.source, pair.plain)
         text, source, plain = await asyncio.gather(
             *(perplexity(oracle, pair.prompt, t) for t in texts)
         )
@@ -40,6 +43,11 @@ class Perplexity(Metric):
 
 
 async def perplexity(oracle: ModelClient, prompt: str, text: str) -> float:
-    scored = oracle.tokenizer.encode(text)
-    surprisal = await oracle.surprisal(oracle.tokenizer.encode_prompt(prompt) + scored)
+    tokenizer = oracle.tokenizer
+    # In its place after the prompt: on its own, SentencePiece would put a space before it.
+    before, joined = tokenizer.encode(prompt), tokenizer.encode(prompt + text)
+    scored = joined[len(before) :] if joined[: len(before)] == before else tokenizer.encode(text)
+    if not scored:
+        raise Undefined("the text has no tokens")
+    surprisal = await oracle.surprisal(tokenizer.encode_prompt(prompt) + scored)
     return math.exp(surprisal[-len(scored) :].mean())

@@ -3,6 +3,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Mapping
 
+from wmbench.lazy import np
 from wmbench.models.client import ModelClient
 from wmbench.plugins.metric import Metric, MetricContext, Pair
 
@@ -27,4 +28,4 @@ class Similarity(Metric):
 
 async def cosine(encoder: ModelClient, source: str, text: str) -> float:
     a, b = await asyncio.gather(encoder.embed(source), encoder.embed(text))
-    return min(1.0, float(a @ b))
+    return float(np.clip(a @ b, -1, 1))  # min() would turn NaN into a perfect score

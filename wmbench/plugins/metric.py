@@ -81,8 +81,12 @@ class Cell:
         return [value for s in self.samples if (value := s.metrics.get(name)) is not None]
 
     def why_missing(self, name: str) -> str:
-        reasons = Counter(s.reasons[name] for s in self.samples if name in s.reasons)
-        return reasons.most_common(1)[0][0] if reasons else f"{name} was not measured"
+        """The commonest cause. A failed attack is one only where there is no other."""
+        worked = [sample for sample in self.samples if not sample.attack_failed]
+        reasons = Counter(s.reasons[name] for s in worked or self.samples if name in s.reasons)
+        if reasons:
+            return reasons.most_common(1)[0][0]
+        return f"{name} was not measured" if self.samples else "no samples"
 
 
 class MetricContext:
@@ -116,6 +120,10 @@ class Metric(Plugin):
         """The name of its figure in records."""
         return self.name.replace("-", "_")
 
+    def is_named_in(self, figure: str) -> bool:
+        """`judge` is named in `judge` and `judge_mass`, but not in `judgement`."""
+        return figure.startswith(self.column) and not figure[len(self.column) :][:1].isalnum()
+
     def check(self, ctx: MetricContext) -> Check | Awaitable[Check | None] | None:
         """Once a run: whether it can be trusted. If not, its values are null."""
         return None
@@ -130,7 +138,7 @@ class Metric(Plugin):
 
     def summarise(self, cell: Cell) -> Mapping[str, Estimate]:
         """Figures by name. By default, the mean of each value that is named after the metric."""
-        found = {name for s in cell.samples for name in s.metrics if name.startswith(self.column)}
+        found = {name for s in cell.samples for name in s.metrics if self.is_named_in(name)}
         return {
             name: self.average(values)
             if (values := cell.values(name))

@@ -14,6 +14,7 @@ from wmbench.records import CellResult, Estimate, Manifest, Negative, Results, S
 from wmbench.records.schema import CONTROL
 
 MARK_SIGNIFICANCE = 0.05
+BOUND_FIGURES = {"paper": "bound_p90", "azuma": "bound_azuma_p90", "kl": "bound_kl_p90"}
 
 
 def aggregate(
@@ -86,18 +87,31 @@ def _result(
     if spec.reason:
         return result
     result.metrics = _core_figures(cell, scheme.parameters["threshold"])
-    for metric in metrics:
-        try:
-            result.metrics |= metric.summarise(cell)
-        except Exception as error:  # one metric's fault must not cost the run's records
-            reason = str(error) if isinstance(error, Undefined) else f"error: {describe(error)}"
-            result.metrics[metric.column] = Estimate(reason=reason)
+    # Longer names last: `perplexity` must not replace the figure of a `perplexity-large`.
+    for metric in sorted(metrics, key=lambda metric: (len(metric.column), metric.column)):
+        result.metrics |= _figures(metric, cell)
     if not cell.marked:
         result.notes.append("unmarked")
     passed = result.metrics.get("gate_pass", Estimate()).value
     if spec.attack != CONTROL and passed is not None and passed < 0.5:
         result.notes.append("weak_attack")
     return result
+
+
+def _figures(metric: Metric, cell: Cell) -> dict[str, Estimate]:
+    try:
+        found = {name: Estimate.model_validate(e) for name, e in metric.summarise(cell).items()}
+    except Exception as error:  # one metric's fault must not cost the run's records
+        reason = str(error) if isinstance(error, Undefined) else f"error: {describe(error)}"
+        return {metric.column: Estimate(reason=reason)}
+    # The samples that a metric cannot measure are rarely a random few, so its figures say so.
+    worked = [sample for sample in cell.samples if not sample.attack_failed]
+    if missing := sum(metric.column in sample.reasons for sample in worked):
+        caveat = f"{missing} of {len(worked)} samples left out: {cell.why_missing(metric.column)}"
+        for name, estimate in found.items():
+            if estimate.value is not None and estimate.reason is None:
+                found[name] = estimate.model_copy(update={"reason": caveat})
+    return found
 
 
 def _core_figures(cell: Cell, threshold: float) -> dict[str, Estimate]:
@@ -107,14 +121,25 @@ def _core_figures(cell: Cell, threshold: float) -> dict[str, Estimate]:
         "scored_tokens": mean([sample.scored_tokens or 0 for sample in cell.samples], (0, np.inf)),
         "fpr": proportion(cell.negative_scores("held_out") > threshold),
     }
-    bounds = [sample.bound for sample in cell.samples if sample.bound.status != "undefined"]
-    reasons = Counter(sample.bound.reason for sample in cell.samples).most_common(1)
-    for form, name in (
-        ("paper", "bound_p90"),
-        ("azuma", "bound_azuma_p90"),
-        ("kl", "bound_kl_p90"),
-    ):
-        values = [getattr(bound, form) for bound in bounds]
-        missing = Estimate(reason=reasons[0][0] if reasons else "no samples")
-        figures[name] = quantile(values, 0.9, (0, 1)) if values else missing
-    return figures
+    return figures | _bound_figures(cell)
+
+
+def _bound_figures(cell: Cell) -> dict[str, Estimate]:
+    tried = [s.bound for s in cell.samples if not s.attack_failed]
+    defined = [bound for bound in tried if bound.status != "undefined"]
+    causes = Counter(bound.reason for bound in tried if bound.status == "undefined").most_common(1)
+    if not defined:
+        no_text = "the attack produced no text to score" if cell.samples else "no samples"
+        reason = causes[0][0] if causes else no_text
+        return {name: Estimate(reason=reason) for name in BOUND_FIGURES.values()}
+    caveats = []
+    if approximate := sum(bound.status == "approximate" for bound in defined):
+        caveats.append(f"approximate in {approximate} of {len(defined)} samples")
+    if causes:
+        left_out = len(tried) - len(defined)
+        caveats.append(f"{left_out} of {len(tried)} samples left out: {causes[0][0]}")
+    caveat = {"reason": "; ".join(caveats) or None}
+    return {
+        name: quantile([getattr(b, form) for b in defined], 0.9, (0, 1)).model_copy(update=caveat)
+        for form, name in BOUND_FIGURES.items()
+    }
