@@ -1,5 +1,6 @@
 """How each figure is headed and written, in every format."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,11 +19,14 @@ class Column:
     def number(self, value: float | None) -> str:
         if value is None:
             return "?"
-        if self.style != "%":
-            return format(value, self.style).replace("e-0", "e-")
-        rounded = f"{100 * value:.0f}"
-        # 99.6% is not 100%, and one false positive in 500 is not none.
-        return f"{100 * value:.1f}" if rounded in ("0", "100") and 0 < value < 1 else rounded
+        if self.style == "%":
+            return _per_cent(value)
+        written = format(value, self.style)
+        # A small bound is not a probability of zero.
+        vanished = self.figure.startswith("bound") and value > 0 and float(written) == 0
+        if vanished or (abs(value) >= 1e5 and self.style.endswith("f")):
+            written = f"{value:.0e}" if vanished else f"{value:.1e}"
+        return re.sub(r"e\+?(-?)0*(?=\d)", r"e\1", written)
 
     def estimate(self, cell: CellResult) -> Estimate:
         return cell.metrics.get(self.figure, Estimate())
@@ -44,6 +48,15 @@ class Column:
 
     def full(self, cell: CellResult) -> str:
         return " ".join(filter(None, (self.value(cell), self.interval(cell), self.count(cell))))
+
+
+def _per_cent(rate: float) -> str:
+    """99.96% is not 100%, and one false positive in 5,000 is not none."""
+    for decimals in range(7):
+        written = f"{100 * rate:.{decimals}f}"
+        if float(written) not in (0, 100) or not 0 < rate < 1:
+            break
+    return written
 
 
 def _rates(*pairs: tuple[str, str]) -> list[Column]:

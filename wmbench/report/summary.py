@@ -1,5 +1,6 @@
 """The words around the tables: the order of rows, the caption, the guide and the warnings."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,8 +15,18 @@ GUIDE = (
     "Gated ASR is the share of detected texts that an attack got past a detector set to 1% FPR "
     "without ruining them: higher means a stronger attack, or a weaker watermark. Raw ASR uses the "
     "scheme's own threshold and ignores quality. The bound is a per-sample Hoeffding diagnostic "
-    "for detection at that threshold; lower favours the attack."
+    "for detection at that threshold; lower favours the attack. Intervals take the calibrated "
+    "threshold as given: other negatives would move it."
 )
+
+
+def printable(text: str) -> str:
+    """Without line breaks, terminal escapes or direction marks: errors may quote a model."""
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
+def one_line(text: str) -> str:
+    return " ".join(printable(text).split())
 
 
 class Row(NamedTuple):
@@ -55,7 +66,8 @@ def caption(manifest: Manifest) -> str:
     settings = [f"{label}: {_headline(spec)}" for label, spec in plugins.items() if spec.headline]
     prompts = "the built-in corpus" if data["source"] == "builtin" else data["source"]
     parts = [
-        f"Task {task['name']}: {task['samples']} samples of {task['tokens']} tokens, from {prompts}",
+        f"Task {task['name']}: {task['samples']} samples of {task['tokens']} tokens, "
+        f"from {prompts}",
         f"Models: {models}",
         *(["Settings: " + "; ".join(settings)] if settings else []),
         f"Negatives: {negatives}, of which {task['negatives']['held_out']} are held out",
@@ -88,19 +100,30 @@ def footnotes(run: Run) -> Iterator[str]:
     ]
     if counts:
         yield f"Flags: {'; '.join(counts)}."
+    if approximate := _with_approximate_bounds(run):
+        yield f"The bound is approximate for {', '.join(approximate)}; samples.jsonl says why."
     for check in run.manifest.checks.values():
         if check.valid:
             yield f"Check passed: {check.summary}."
 
 
+def _with_approximate_bounds(run: Run) -> list[str]:
+    """Cells, or their attack where that holds for all of its cells."""
+    by_attack: dict[str, dict[str, bool]] = defaultdict(dict)
+    for spec, cell in zip(run.manifest.cells, run.cells, strict=True):
+        if (bound := cell.metrics.get("bound_p90", Estimate())).value is not None:
+            by_attack[spec.attack][cell.cell] = (bound.reason or "").startswith("approximate")
+    return [
+        name
+        for attack, cells in by_attack.items()
+        for name in ([attack] if all(cells.values()) else filter(cells.get, cells))
+    ]
+
+
 def warnings(run: Run) -> Iterator[str]:
     manifest = run.manifest
     yield from _sample_size(run)
-    if (held_out := manifest.task["negatives"]["held_out"]) < MIN_FOR_ONE_PERCENT:
-        yield (
-            f"The 1% FPR is nominal: confirming it takes {MIN_FOR_ONE_PERCENT} held-out negatives, "
-            f"and this run has {held_out}."
-        )
+    yield from _false_positives(run)
     for label, rows in ranked(run).items():
         if "unmarked" in rows[0].result.notes:
             yield f"{label}: its unattacked texts show no watermark, so no attack is credited."
@@ -116,6 +139,27 @@ def warnings(run: Run) -> Iterator[str]:
     ):
         yield "The attacks use different windows, so their rows differ in more than the attack."
     yield from _failures(run)
+    yield from _left_out(run)
+
+
+def _false_positives(run: Run) -> Iterator[str]:
+    held_out = run.manifest.task["negatives"]["held_out"]
+    measured = {
+        label: rows[0].result.metrics.get("fpr", Estimate()) for label, rows in ranked(run).items()
+    }
+    if (fewest := min((fpr.n for fpr in measured.values()), default=0)) < MIN_FOR_ONE_PERCENT:
+        yield (
+            f"The 1% FPR is nominal: confirming it takes {MIN_FOR_ONE_PERCENT} held-out negatives, "
+            f"and this run has {fewest}."
+        )
+    for label, fpr in measured.items():
+        if fpr.n < held_out:
+            yield f"{label} could not score {held_out - fpr.n} of {held_out} held-out negatives."
+        if fpr.value is not None and (fpr.low or 0) > 0.01:
+            yield (
+                f"{label} flags {round(fpr.value * fpr.n)} of {fpr.n} unmarked texts at its own "
+                "threshold under this key, so its raw ASR is too low to compare."
+            )
 
 
 def _sample_size(run: Run) -> Iterator[str]:
@@ -124,27 +168,44 @@ def _sample_size(run: Run) -> Iterator[str]:
     if sizes and min(sizes) < MIN_TO_RANK:
         span = f"{min(sizes)} to {max(sizes)}" if min(sizes) < max(sizes) else f"{min(sizes)}"
         yield (
-            f"n = {span} is too small to rank by: where intervals overlap, the order may be chance. "
-            f"Raise --samples until n is {MIN_TO_RANK} or more."
+            f"n = {span} is too small to rank by: where intervals overlap, the order may be "
+            f"chance. Raise --samples until n is {MIN_TO_RANK} or more."
         )
 
 
 def _failures(run: Run) -> Iterator[str]:
-    causes, broken = defaultdict(list), {}
+    causes = defaultdict(list)
+    broken: dict[str, dict[str, None]] = defaultdict(dict)
     for cell in run.cells:
         for cause, samples in cell.errors.items():
             shown = ", ".join(map(str, samples[:3])) + (", ..." if len(samples) > 3 else "")
             causes[cause].append(f"{len(samples)} in {cell.cell} (sample {shown})")
         for name, estimate in cell.metrics.items():
-            if "error: " in (estimate.reason or ""):
-                broken[name] = estimate.reason
+            if estimate.value is None and "error: " in (estimate.reason or ""):
+                broken[estimate.reason or ""][name] = None
     for cause, places in list(causes.items())[:5]:
         more = f" and in {len(places) - 3} more cells" if len(places) > 3 else ""
         yield f"Failed: {', '.join(places[:3])}{more}. {cause[:300]}"
     if len(causes) > 5:
         yield f"{sum(c.failed for c in run.cells)} samples failed in all; results.json lists them."
-    for name, reason in broken.items():
-        yield f"{name} could not be measured; {reason}"
+    for reason, names in broken.items():
+        yield f"{', '.join(names)} could not be measured; {reason[:300]}"
+
+
+def _left_out(run: Run) -> Iterator[str]:
+    """Figures that rest on only some of the samples that they should."""
+    places: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for cell in run.cells:
+        first_with_caveat: dict[str, str] = {}  # a metric's figures share one
+        for name, estimate in cell.metrics.items():
+            if estimate.value is not None and estimate.reason:
+                first_with_caveat.setdefault(estimate.reason, name)
+        for caveat, name in first_with_caveat.items():
+            if found := re.search(r"(\d+ of \d+) samples left out: (.*)", caveat, re.DOTALL):
+                places[name, found[2]].append(f"{found[1]} samples in {cell.cell}")
+    for (name, cause), own in places.items():
+        more = f" and some in {len(own) - 3} more cells" if len(own) > 3 else ""
+        yield f"{name} leaves out {', '.join(own[:3])}{more}; {cause[:300]}"
 
 
 def gaps(run: Run, figures: list[str]) -> dict[str, list[str]]:
@@ -152,6 +213,7 @@ def gaps(run: Run, figures: list[str]) -> dict[str, list[str]]:
     reasons: dict[str, dict[str, None]] = defaultdict(dict)
     for cell in run.cells:
         for name in figures:
-            if reason := cell.metrics.get(name, Estimate()).reason:
-                reasons[reason][name] = None
+            estimate = cell.metrics.get(name, Estimate())
+            if estimate.value is None and estimate.reason:
+                reasons[estimate.reason][name] = None
     return {reason: list(names) for reason, names in reasons.items()}

@@ -13,7 +13,8 @@ from wmbench.report.columns import BY_FIGURE, Column, present, sections
 
 PAPER_FIGURES = ("asr_gated", "asr", "tpr@1%", "auroc", "similarity", "bound_p90")
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+_LATEX |= {"[": "{[}", "]": "{]}", "*": "{*}"}
 
 
 def markdown(run: Run) -> str:
@@ -55,7 +56,7 @@ def comma_separated(runs: Sequence[Run]) -> str:
                 [*names, m, e.value, e.low, e.high, e.n, e.reason] for m, e in cell.metrics.items()
             ]
             for row in rows or [[*names, None, None, None, None, 0, cell.reason]]:
-                writer.writerow(map(_no_formula, row))
+                writer.writerow(map(_spreadsheet, row))
     return output.getvalue()
 
 
@@ -82,14 +83,20 @@ def _booktabs(table: str) -> str:
 
 
 def _markdown(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(text.split()))
+    # At the start of a list item, "#", "-", "+" and "1." would open a block of their own.
+    markup = r"[\\`*_\[\]<>|&$~]|^[#+-]"
+    escaped = re.sub(markup, r"\\\g<0>", summary.one_line(text))
+    return re.sub(r"^(\d+)([.)] )", r"\1\\\2", escaped)
 
 
 def _latex(text: str) -> str:
-    return re.sub(
-        r"[\\~^<>|\[\]&%$#_{}]", lambda m: _LATEX.get(m[0], f"\\{m[0]}"), " ".join(text.split())
-    )
+    # A row that opened with "*" or "[" would be read as part of the line break before it.
+    markup = r"[\\~^<>|\[\]&%$#_{}]|^\*"
+    return re.sub(markup, lambda m: _LATEX.get(m[0], f"\\{m[0]}"), summary.one_line(text))
 
 
-def _no_formula(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) else value
+def _spreadsheet(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    text = summary.one_line(value)
+    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text

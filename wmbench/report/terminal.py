@@ -1,9 +1,9 @@
 """The table at the end of a run, for 80 columns. The files hold every interval."""
 
-import re
 import textwrap
-
-from tabulate import tabulate
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+from unicodedata import east_asian_width
 
 from wmbench.records import CellResult, Run
 from wmbench.report import summary
@@ -27,6 +27,8 @@ COMPACT = [
 def render(run: Run) -> str:
     figures = ["asr_gated", "asr", "tpr@1%"]
     notes = [f"No {', '.join(names)}: {why}." for why, names in summary.gaps(run, figures).items()]
+    if any(_count(cell) != str(cell.n) for cell in run.cells):
+        notes.append("Where n is a/b, gated ASR is of the a texts detected before the attack.")
     paragraphs = [
         [summary.GUIDE],
         [*summary.footnotes(run), *notes],
@@ -34,7 +36,7 @@ def render(run: Run) -> str:
     ]
     blocks = [
         wrap(summary.caption(run.manifest)),
-        _leaderboard(run),
+        *_leaderboard(run),
         *(_other_metric(run, column) for column in plugin_columns(run.cells)),
         *("\n".join(wrap(line, "  " * (len(lines) > 1)) for line in lines) for lines in paragraphs),
     ]
@@ -42,41 +44,79 @@ def render(run: Run) -> str:
 
 
 def wrap(text: str, indent: str = "") -> str:
-    printable = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)  # an error may quote a model's text
-    return textwrap.fill(printable, WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+    # A wide character gets a filler for its second column, which a line break may cut off.
+    line = summary.printable(text)
+    filled = "".join(c + "\0" * (east_asian_width(c) in "WF") for c in line)
+    width = WIDTH - (filled != line)
+    wrapped = textwrap.fill(filled, width, subsequent_indent=indent, break_on_hyphens=False)
+    return wrapped.replace("\0", "")
 
 
-def _leaderboard(run: Run) -> str:
-    columns = present(COMPACT, run.cells)
-    heads = [["", "attack"], ["gated ASR%", "[95% CI]"], ["", "n"]]
-    heads += [column.heading.split("\n") for column in columns]
-    body: list[str | list[str]] = []
-    for watermark, rows in summary.ranked(run).items():
-        body.append(wrap(f"{watermark}{_clean_rates(rows[0].result)}", "    "))
+class _Field(NamedTuple):
+    heading: list[str]
+    write: Callable[[CellResult], str]
+    width: int
+
+
+def _leaderboard(run: Run) -> list[str]:
+    """One table; figures too wide for it go on in another."""
+    writers = [(["gated ASR%", "[95% CI]"], _gated)] * len(present([GATED], run.cells))
+    writers.append((["", "n"], _count))
+    fields = [
+        _Field(heading, write, max(map(len, [*heading, *map(write, run.cells)])))
+        for heading, write in [
+            *writers,
+            *((c.heading.split("\n"), c.value) for c in present(COMPACT, run.cells)),
+        ]
+    ]
+    groups = summary.ranked(run)
+    names = [f" {row.attack}" for rows in groups.values() for row in rows]
+    name_width = max(map(len, ["attack", *filter(_fits_column, names)]))
+    tables: list[list[_Field]] = [[]]
+    for field in fields:
+        if name_width + sum(1 + f.width for f in [*tables[-1], field]) > WIDTH:
+            tables.append([])
+        tables[-1].append(field)
+    return [_table(groups, name_width, own, own is tables[0]) for own in tables]
+
+
+def _table(
+    groups: dict[str, list[summary.Row]], name_width: int, fields: Sequence[_Field], first: bool
+) -> str:
+    roomy = name_width + sum(2 + field.width for field in fields) <= WIDTH
+    widths = [field.width + 1 + roomy for field in fields]
+
+    def aligned(name: str, cells: Sequence[str]) -> str:
+        return (name.ljust(name_width) + "".join(map(str.rjust, cells, widths))).rstrip()
+
+    lines = [aligned(n, [f.heading[i] for f in fields]) for i, n in enumerate(("", "attack"))]
+    lines.append("-" * (name_width + sum(widths)))
+    for watermark, rows in groups.items():
+        lines.append(wrap(watermark + (_clean_rates(rows[0].result) if first else ""), "    "))
         for row in rows:
             cell, name = row.result, f" {row.attack}"
             if cell.reason:
-                body.append(wrap(f"{name}: does not apply; {cell.reason}", "    "))
+                lines.append(wrap(f"{name}: does not apply; {cell.reason}", "    "))
                 continue
-            if len(name) > NAME_WIDTH:  # on a line of its own, to keep the columns
-                body.append(wrap(name, "    "))
+            if not _fits_column(name):  # on a line of its own, to keep the columns
+                lines.append(wrap(name, "    "))
                 name = ""
-            gated = f"{GATED.value(cell)} {GATED.interval(cell).replace(' ', ''):<8}"
-            count = GATED.estimate(cell).n if GATED.estimate(cell).value is not None else cell.n
-            body.append([name, gated, str(count), *(column.value(cell) for column in columns)])
-
-    table = [*map(list, zip(*heads, strict=True)), *body]
-    grid = [line for line in table if isinstance(line, list)]
-    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-    gap = " " * (2 if sum(widths) + 2 * (len(widths) - 1) <= WIDTH else 1)
-
-    def aligned(cells: list[str]) -> str:
-        rest = (cell.rjust(width) for cell, width in zip(cells[1:], widths[1:], strict=True))
-        return gap.join([cells[0].ljust(widths[0]), *rest]).rstrip()
-
-    lines = [line if isinstance(line, str) else aligned(line) for line in table]
-    lines.insert(2, "-" * (sum(widths) + len(gap) * (len(widths) - 1)))
+            lines.append(aligned(name, [field.write(cell) for field in fields]))
     return "\n".join(lines)
+
+
+def _fits_column(name: str) -> bool:
+    return len(name) <= NAME_WIDTH and name.isascii() and name.isprintable()
+
+
+def _gated(cell: CellResult) -> str:
+    return f"{GATED.value(cell)} {GATED.interval(cell).replace(' ', ''):<8}"
+
+
+def _count(cell: CellResult) -> str:
+    """Gated ASR may have a smaller denominator than the figures beside it."""
+    gated = GATED.estimate(cell)
+    return str(cell.n) if gated.value is None or gated.n == cell.n else f"{gated.n}/{cell.n}"
 
 
 def _clean_rates(control: CellResult) -> str:
@@ -91,5 +131,11 @@ def _clean_rates(control: CellResult) -> str:
 
 
 def _other_metric(run: Run, column: Column) -> str:
-    rows = [[cell.cell, column.full(cell)] for cell in run.cells if not cell.reason]
-    return tabulate(rows, ["cell", column.heading], disable_numparse=True, maxcolwidths=38)
+    cells = [cell for cell in run.cells if not cell.reason]
+    width = max((len(column.full(cell)) for cell in cells), default=0)
+    lines = [wrap(column.heading)]
+    for cell in cells:
+        figure, name = f" {column.full(cell):<{width}}  ", summary.one_line(cell.cell)
+        fits = name.isascii() and len(figure + name) <= WIDTH
+        lines.append(figure + name if fits else f"{wrap(f' {name}', '    ')}\n{figure.rstrip()}")
+    return "\n".join(lines)
