@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -29,7 +29,7 @@ PREAMBLE = re.compile(
 
 
 class Rewriting(Attack):
-    headline = ("window",)
+    headline: ClassVar[tuple[str, ...]] = ("window",)
 
     rewriter: str = "default"
     """The model that rewrites; by default, the run's."""

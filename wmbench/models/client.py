@@ -110,6 +110,8 @@ class ModelClient:
         self, tokens: Sequence[int], statistic: Callable[..., Tensor], *arguments: float
     ) -> np.ndarray:
         """`statistic(log_probs, tokens, *arguments)` at each token but the first."""
+        if self._model.config.is_encoder_decoder:
+            raise InputError(f"'{self.name}' is not a causal model, so it cannot score a text")
         tokens = tuple(map(int, tokens))
         if len(tokens) < 2:
             return np.zeros(0)

@@ -24,8 +24,11 @@ class Checkpoint:
         """The commit, or a digest of the folder's files: new weights never meet old results."""
         if self.commit:
             return self.commit
-        contents = []
-        for path in sorted(Path(self.location).iterdir()):
+        contents = []  # a sentence encoder keeps its last layers in subfolders
+        folder = Path(self.location)
+        for path in sorted(
+            [*folder.iterdir(), *folder.glob("*_Pooling/*"), *folder.glob("*_Dense/*")]
+        ):
             if path.is_file():
                 with path.open("rb") as file:
                     contents.append((path.name, hashlib.file_digest(file, "sha256").hexdigest()))

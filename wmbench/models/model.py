@@ -57,9 +57,15 @@ class Model:
         pack_weights(encoder)
         return encoder
 
+    @property
+    def is_loaded(self) -> bool:
+        return "network" in vars(self) or "encoder" in vars(self)
+
     def release(self) -> None:
         """Free the weights. They load again if needed."""
-        if [name for name in ("network", "encoder") if vars(self).pop(name, None) is not None]:
+        if self.is_loaded:
+            vars(self).pop("network", None)
+            vars(self).pop("encoder", None)
             gc.collect()
             torch.cuda.empty_cache()
 

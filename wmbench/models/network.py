@@ -59,7 +59,6 @@ class Network:
         network = plain()
         return network if network.tune() else plain()
 
-    @torch.inference_mode()
     def tune(self) -> bool:
         """Swap in the faster modules. False if that changed the logits, which spoils this copy."""
         expected = self._trial_logits

@@ -25,13 +25,17 @@ class PackedLinear(nn.Module):
 
 def pack_weights(root: nn.Module) -> None:
     """Replace the plain linear layers that are on the CPU, where torch has the operators."""
-    for parent in list(root.modules()):
-        for name, layer in parent.named_children():
-            if type(layer) in (nn.Linear, Conv1D):
-                linear: Any = layer
-                weight = linear.weight if type(layer) is nn.Linear else linear.weight.T
-                if _can_pack(weight):
-                    setattr(parent, name, PackedLinear(weight, linear.bias))
+    # By name, so that each old layer is freed before the next is copied.
+    names = [name for name, layer in root.named_modules() if type(layer) in (nn.Linear, Conv1D)]
+    for name in names:
+        layer: Any = root.get_submodule(name)
+        weight = layer.weight if type(layer) is nn.Linear else layer.weight.T
+        if _can_pack(weight):
+            root.set_submodule(name, PackedLinear(weight, layer.bias))
+    # What is left may still point into the checkpoint's file, and keep all of it in memory.
+    for parameter in root.parameters():
+        if parameter.is_cpu:
+            parameter.data = parameter.data.clone()
 
 
 def _can_pack(weight: Tensor) -> bool:

@@ -153,9 +153,10 @@ class Session:
                 future.set_result(result)
 
     def _compute(self, calls: list[Call], deliver: Callable[[str, Any], None]) -> None:
-        self.observer.doing(f"loading {calls[0].model.name}")
-        calls[0].load()  # outside the guard below: a model that cannot load ends the run
-        self.observer.doing("")
+        if not calls[0].model.is_loaded:
+            self.observer.doing(f"loading {calls[0].model.name}")
+            calls[0].load()  # outside the guard below: a model that cannot load ends the run
+            self.observer.doing("")
         for batch in calls[0].batches(calls):
             self._run_batch(batch, deliver)
 

@@ -86,7 +86,6 @@ class AttackContext:
             raise PermissionError("an attack with access = 'text' cannot query a provider")
         if len(providers) > 1 and self._access != "providers":
             raise PermissionError("only an attack with access = 'providers' can mix providers")
-        self.log.calls += 1
         return await self._service(
             prompt, providers, self.seed() if seed is None else seed, self.log
         )
