@@ -84,6 +84,7 @@ def seq2seq(folder, words=None):
 
 def encoder(folder):
     words = word_tokenizer()
+    words.chat_template = None
     config = transformers.BertConfig(vocab_size=len(words), intermediate_size=64, **SHAPE)
     torch.manual_seed(0)
     return save(folder, transformers.BertModel(config), words)
