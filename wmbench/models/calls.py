@@ -89,12 +89,10 @@ class Generate(Call):
     @classmethod
     def batches(cls, calls: Sequence[Self]) -> Iterator[list[Self]]:
         model = calls[0].model
-        # Rows are padded to the longest prompt and the longest response, which may be two rows'.
-        steps = max(call.max_tokens for call in calls)
-        fixed = 32 * model.tokenizer.size + steps * 8 * TRACE_WIDTH
 
         def row_bytes(call: Generate) -> int:
-            return fixed + (len(call.prompt) + steps) * model.cache_bytes_per_token
+            keys_and_values = (len(call.prompt) + call.max_tokens) * model.cache_bytes_per_token
+            return keys_and_values + 32 * model.tokenizer.size + 8 * TRACE_WIDTH * call.max_tokens
 
         most = 256 if model.device.type == "cpu" else 1024
         return length_buckets(calls, row_bytes, batch_bytes(model.device), most)

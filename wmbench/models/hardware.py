@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import ctypes
+import platform
 import re
 import time
 from functools import cache
+from typing import Any
 
 from wmbench.errors import InputError, unknown
 from wmbench.lazy import torch
 
 DTYPES = ("float32", "bfloat16", "float16")
-CPU_BATCH_BYTES = 2**30
+CPU_BATCH_BYTES = 1_300_000_000
 
 
 def pick_device(name: str | None) -> torch.device:
@@ -56,6 +59,17 @@ def batch_bytes(device: torch.device) -> int:
         return CPU_BATCH_BYTES
     total = torch.cuda.get_device_properties(device).total_memory
     return (total - torch.cuda.memory_allocated(device)) // 2
+
+
+def return_free_memory() -> None:
+    """glibc keeps what torch frees, which adds gigabytes over batches of changing shapes."""
+    if _glibc():
+        _glibc().malloc_trim(0)
+
+
+@cache
+def _glibc() -> Any:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 @cache

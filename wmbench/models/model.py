@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from wmbench.digests import digest
 from wmbench.errors import InputError
 from wmbench.lazy import torch, transformers
-from wmbench.models.hardware import pick_device, pick_dtype
+from wmbench.models.hardware import pick_device, pick_dtype, return_free_memory
 from wmbench.models.hub import locate
 from wmbench.models.tokenizer import Tokenizer
 
@@ -68,6 +68,7 @@ class Model:
             vars(self).pop("encoder", None)
             gc.collect()
             torch.cuda.empty_cache()
+            return_free_memory()
 
     def describe(self) -> dict[str, str]:
         return {

@@ -18,6 +18,7 @@ from wmbench.errors import RunError
 from wmbench.lazy import torch
 from wmbench.models.cache import Arrays, CallCache, default_cache_folder
 from wmbench.models.calls import Call
+from wmbench.models.hardware import return_free_memory
 from wmbench.models.model import Model
 
 Result = TypeVar("Result")
@@ -115,6 +116,7 @@ class Session:
         try:
             return loop.run_until_complete(work)
         finally:
+            loop.set_exception_handler(lambda *_: None)  # the cause is already on its way up
             self._queue.clear()
             self._waiting.clear()
             tasks = asyncio.all_tasks(loop)
@@ -156,8 +158,11 @@ class Session:
         if not calls[0].model.is_loaded:
             self.observer.doing(f"loading {calls[0].model.name}")
             calls[0].load()  # outside the guard below: a model that cannot load ends the run
+            return_free_memory()
             self.observer.doing("")
         for batch in calls[0].batches(calls):
+            if batch[0].writes:
+                return_free_memory()
             self._run_batch(batch, deliver)
 
     def _run_batch(self, batch: list[Call], deliver: Callable[[str, Any], None]) -> None:
