@@ -3,33 +3,27 @@
 from __future__ import annotations
 
 import asyncio
-import math
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from itertools import islice, product
-from typing import Any, TypeVar
-
-from pydantic_core import to_jsonable_python
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
 
 from wmbench.digests import derive_seed
 from wmbench.errors import RunError, describe
-from wmbench.metrics.bound import detection_bound, undefined
-from wmbench.metrics.gate import flags_of
 from wmbench.models.client import CallLog, ModelClient
 from wmbench.models.session import Session
 from wmbench.models.trace import Completion
 from wmbench.plugins.attack import Attack, AttackContext
 from wmbench.plugins.base import resolved
 from wmbench.plugins.marker import Detection, Marker
-from wmbench.plugins.metric import Metric, MetricContext, Pair, Undefined
+from wmbench.plugins.metric import MetricContext
 from wmbench.plugins.watermark import Watermark
 from wmbench.records import CellSpec, Check, Negative, Sample
+from wmbench.runner.attacking import attack_and_detect
+from wmbench.runner.jobs import each, guarded
+from wmbench.runner.measuring import measure_all
 from wmbench.runner.negatives import as_records, choose_negatives
 from wmbench.runner.plan import Plan
 from wmbench.runner.progress import Monitor, Stage
-
-Result = TypeVar("Result")
-IN_FLIGHT = 512
-"""Enough to fill batches. More would hold every sample's trace in memory at once."""
 
 
 class Pipeline:
@@ -70,19 +64,19 @@ class Pipeline:
         plain_jobs = [(p.prompt, "sample", i) for i, p in enumerate(self.plan.prompts)]
         plain_jobs += [(p.prompt, "negative", i) for i, p in enumerate(self.negative_prompts)]
         written, plain = await asyncio.gather(
-            _each(self._source, jobs), _each(self._plain, plain_jobs)
+            each(self._source, jobs), each(self._plain, plain_jobs)
         )
         sources = dict(zip(jobs, written, strict=True))
 
         self.monitor.begin(Stage.NEGATIVES)
         self.negatives = as_records(self.task.negatives, self.human, plain[len(indices) :])
-        await _each(self._score_negative, product(self.negatives, self.markers))
+        await each(self._score_negative, product(self.negatives, self.markers))
 
         self.monitor.begin(Stage.ATTACK)
         cells_by_attack = sorted(cells, key=lambda cell: list(self.attacks).index(cell.attack))
         work = [(c, i, sources[c.watermark, i], plain[i]) for c in cells_by_attack for i in indices]
         order = {cell.cell: place for place, cell in enumerate(cells)}
-        self.samples = sorted(await _each(self._sample, work), key=lambda s: order[s.cell])
+        self.samples = sorted(await each(self._sample, work), key=lambda s: order[s.cell])
 
         self.monitor.begin(Stage.MEASURE)
         generated = {cell.cell for cell in cells if cell.access == "providers"}
@@ -91,16 +85,12 @@ class Pipeline:
             if metric.workload():
                 self.session.release_models(keep=metric.workload())
             self.monitor.note(name)
-            if check := await _checked(metric, metric_ctx):
+            if check := await measure_all(metric, self.samples, generated, metric_ctx):
                 self.checks[name] = check
-            scored = [s for s in self.samples if s.score is not None and metric.is_per_sample]
-            await _each(
-                self._measure, [(metric, s, s.cell in generated, metric_ctx) for s in scored]
-            )
 
     async def _plain(self, prompt: str, purpose: str, index: int) -> str | Exception:
         seed = derive_seed(self.task.seed, purpose, index)
-        text = await _guarded(self._serve(prompt, [], seed, None))
+        text = await guarded(self._serve(prompt, [], seed, None))
         return text if isinstance(text, Exception) else str(text)
 
     async def _source(self, label: str, index: int) -> tuple[str, Detection] | Exception:
@@ -116,7 +106,7 @@ class Pipeline:
                 raise ValueError("the watermarked text is too short to score")
             return text, found
 
-        return await _guarded(write())
+        return await guarded(write())
 
     async def _serve(
         self, prompt: str, markers: Sequence[Marker], seed: int, log: CallLog | None
@@ -133,7 +123,7 @@ class Pipeline:
 
     async def _score_negative(self, negative: Negative, label: str) -> None:
         negative.scores[label] = None  # set now, so that the keys' order does not depend on waits
-        found = await _detected(self.markers[label], negative.text)
+        found = await guarded(self.markers[label].detect(negative.text))
         if isinstance(found, Detection) and found.scored_tokens:
             negative.scores[label] = found.score
 
@@ -181,108 +171,5 @@ class Pipeline:
         record.source_score = found.score
 
         ctx = self._context(attack, markers, index)
-        generates = attack.access == "providers"
-        text = await _guarded(_attacked(attack, record.prompt if generates else record.source, ctx))
-        record.details = ctx.details | {"calls": ctx.log.calls}
-        if isinstance(text, Exception):
-            record.error, record.flags = f"attack: {describe(text)}", ["error"]
-        else:
-            record.text = text
-            flags = ctx.all_flags() | flags_of(record.source, text, self.generator.tokenizer)
-            record.flags = sorted(flags)
-
-        if record.text is not None and not record.attack_failed:
-            detections = await asyncio.gather(*(_detected(m, record.text) for m in markers))
-            if errors := [d for d in detections if isinstance(d, Exception)]:
-                record.error = f"detector: {describe(errors[0])}"
-                return record
-            scores = [d for d in detections if isinstance(d, Detection)]
-            if scores[0].scored_tokens == 0:
-                record.flags.append("too_short")
-            else:
-                found = scores[0]
-                record.details |= to_jsonable_python(found.details, fallback=_as_plain_data)
-                if generates:
-                    record.details["provider_scores"] = [d.score for d in scores]
-                bound = await _guarded(
-                    detection_bound(markers[0], record.text, ctx.kept, ctx.retried)
-                )
-                record.bound = undefined(describe(bound)) if isinstance(bound, Exception) else bound
-
-        # An attack that failed leaves the attacker with the source, and so with its score.
-        record.score, record.p_value = found.score, found.p_value
-        record.scored_tokens = found.scored_tokens
-        record.detected = found.detected or (generates and record.attack_failed)
+        await attack_and_detect(record, found, attack, ctx, markers)
         return record
-
-    async def _measure(
-        self, metric: Metric, sample: Sample, generated: bool, ctx: MetricContext
-    ) -> None:
-        async def values() -> Mapping[str, float]:
-            if (check := self.checks.get(metric.name)) and not check.valid:
-                raise Undefined(check.summary)
-            if sample.attack_failed:
-                raise Undefined("the attack failed")
-            texts = (sample.source or "", sample.text or "", sample.plain or "")
-            value = await resolved(metric.measure(Pair(sample.prompt, *texts, generated), ctx))
-            if value is None:
-                raise Undefined("the metric gave no value")
-            named = value if isinstance(value, Mapping) else {metric.column: value}
-            if not all(map(math.isfinite, named.values())):
-                raise Undefined("the value is not finite")
-            return {name: float(number) for name, number in named.items()}
-
-        found = await _guarded(values())
-        if isinstance(found, Exception):
-            reason = str(found) if isinstance(found, Undefined) else f"error: {describe(found)}"
-            sample.metrics[metric.column], sample.reasons[metric.column] = None, reason
-        else:
-            sample.metrics |= found
-
-
-def _as_plain_data(value: Any) -> Any:
-    """A detector's details may hold arrays; found only at writing, they would cost the run."""
-    return value.tolist() if hasattr(value, "tolist") else repr(value)
-
-
-async def _detected(marker: Marker, text: str) -> Detection | Exception:
-    return await _guarded(marker.detect(text))
-
-
-async def _attacked(attack: Attack, given: str, ctx: AttackContext) -> str:
-    text = await resolved(attack.apply(given, ctx))
-    if not isinstance(text, str):
-        raise TypeError(f"apply() must return text, not {type(text).__name__}")
-    text.encode()  # half a surrogate pair could be neither tokenised nor stored
-    ctx.finish(text)
-    return str(text)
-
-
-async def _checked(metric: Metric, ctx: MetricContext) -> Check | None:
-    async def check() -> Check | None:
-        return await resolved(metric.check(ctx))
-
-    found = await _guarded(check())
-    if isinstance(found, Exception):
-        return Check(valid=False, summary=f"its check failed: {describe(found)}")
-    return found
-
-
-async def _guarded(work: Awaitable[Result]) -> Result | Exception:
-    """One sample's fault is that sample's result; it does not end the run."""
-    try:
-        return await work
-    except RunError:
-        raise
-    except Exception as error:
-        return error
-
-
-async def _each(
-    work: Callable[..., Awaitable[Result]], jobs: Iterable[tuple[Any, ...]]
-) -> list[Result]:
-    results: list[Result] = []
-    pending = iter(jobs)
-    while chunk := list(islice(pending, IN_FLIGHT)):
-        results += await asyncio.gather(*(work(*job) for job in chunk))
-    return results

@@ -1,0 +1,69 @@
+"""One sample under one attack: its output, flags, detection and bound."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from wmbench.errors import describe
+from wmbench.metrics.bound import detection_bound, undefined
+from wmbench.metrics.gate import flags_of
+from wmbench.plugins.attack import Attack, AttackContext
+from wmbench.plugins.base import resolved
+from wmbench.plugins.marker import Detection, Marker
+from wmbench.records import Sample
+from wmbench.runner.jobs import guarded
+
+
+async def attack_and_detect(
+    record: Sample, found: Detection, attack: Attack, ctx: AttackContext, markers: Sequence[Marker]
+) -> None:
+    """Fill in `record`, which holds the source. `found` is the source's detection."""
+    assert record.source is not None
+    generates = attack.access == "providers"
+    text = await guarded(_attacked(attack, record.prompt if generates else record.source, ctx))
+    record.details = ctx.details | {"calls": ctx.log.calls}
+    if isinstance(text, Exception):
+        record.error, record.flags = f"attack: {describe(text)}", ["error"]
+    else:
+        record.text = text
+        flags = ctx.all_flags() | flags_of(record.source, text, markers[0].ctx.tokenizer)
+        record.flags = sorted(flags)
+
+    if record.text is not None and not record.attack_failed:
+        detections = await asyncio.gather(*(guarded(m.detect(record.text)) for m in markers))
+        if errors := [d for d in detections if isinstance(d, Exception)]:
+            record.error = f"detector: {describe(errors[0])}"
+            return
+        scores = [d for d in detections if isinstance(d, Detection)]
+        if scores[0].scored_tokens == 0:
+            record.flags.append("too_short")
+        else:
+            found = scores[0]
+            record.details |= to_jsonable_python(found.details, fallback=_as_plain_data)
+            if generates:
+                record.details["provider_scores"] = [d.score for d in scores]
+            bound = await guarded(detection_bound(markers[0], record.text, ctx.kept, ctx.retried))
+            record.bound = undefined(describe(bound)) if isinstance(bound, Exception) else bound
+
+    # An attack that failed leaves the attacker with the source, and so with its score.
+    record.score, record.p_value = found.score, found.p_value
+    record.scored_tokens = found.scored_tokens
+    record.detected = found.detected or (generates and record.attack_failed)
+
+
+def _as_plain_data(value: Any) -> Any:
+    """A detector's details may hold arrays; found only at writing, they would cost the run."""
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+
+async def _attacked(attack: Attack, given: str, ctx: AttackContext) -> str:
+    text = await resolved(attack.apply(given, ctx))
+    if not isinstance(text, str):
+        raise TypeError(f"apply() must return text, not {type(text).__name__}")
+    text.encode()  # half a surrogate pair could be neither tokenised nor stored
+    ctx.finish(text)
+    return str(text)
