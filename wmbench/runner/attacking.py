@@ -34,7 +34,7 @@ async def attack_and_detect(
         record.flags = sorted(flags)
 
     if record.text is not None and not record.attack_failed:
-        detections = await asyncio.gather(*(guarded(m.detect(record.text)) for m in markers))
+        detections = await asyncio.gather(*(_detected(m, record.text) for m in markers))
         if errors := [d for d in detections if isinstance(d, Exception)]:
             record.error = f"detector: {describe(errors[0])}"
             return
@@ -58,6 +58,11 @@ async def attack_and_detect(
 def _as_plain_data(value: Any) -> Any:
     """A detector's details may hold arrays; found only at writing, they would cost the run."""
     return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+
+async def _detected(marker: Marker, text: str) -> Detection | Exception:
+    # Started here, not by the caller: a task cancelled before it runs must leave no coroutine.
+    return await guarded(marker.detect(text))
 
 
 async def _attacked(attack: Attack, given: str, ctx: AttackContext) -> str:
