@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from wmbench.lazy import np
-from wmbench.metrics.thresholds import percent, threshold_at
+from wmbench.metrics.thresholds import calibrated_rate, percent, threshold_at
 from wmbench.plugins.intervals import proportion
 from wmbench.plugins.metric import Cell, Metric, Undefined
 from wmbench.records import Estimate
@@ -29,10 +29,11 @@ def _rates(cell: Cell, scores: np.ndarray, every_provider: bool) -> dict[str, Es
     held_out = cell.negative_scores("held_out", every_provider)
     found = {}
     for rate in RATES:
-        for name, tested in (("tpr", scores), ("fpr", held_out)):
-            figure = f"{name}{'_any' if every_provider else ''}@{percent(rate)}"
-            try:
-                found[figure] = proportion(tested > threshold_at(calibration, rate))
-            except Undefined as reason:
-                found[figure] = Estimate(reason=str(reason))
+        tpr, fpr = (f"{name}{'_any' * every_provider}@{percent(rate)}" for name in ("tpr", "fpr"))
+        try:
+            found[tpr] = calibrated_rate(lambda t: scores > t, calibration, rate)
+            # This one is a measurement of the very threshold that was fitted.
+            found[fpr] = proportion(held_out > threshold_at(calibration, rate))
+        except Undefined as reason:
+            found |= {name: Estimate(reason=str(reason)) for name in (tpr, fpr)}
     return found

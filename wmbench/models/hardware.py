@@ -74,7 +74,7 @@ def _glibc() -> Any:
 
 @cache
 def flops(device: torch.device, dtype: torch.dtype) -> float:
-    """The speed of this machine's matrix products, measured in a few hundredths of a second."""
+    """The speed of this machine's matrix products, measured in a fraction of a second."""
     from wmbench.models.packing import pack_weights
 
     width = 1024 if device.type == "cpu" else 4096
@@ -83,7 +83,7 @@ def flops(device: torch.device, dtype: torch.dtype) -> float:
     rows = torch.ones(width // 8, width, device=device, dtype=dtype)
     seconds = []
     with torch.inference_mode():
-        for _ in range(6):
+        for _ in range(40):  # the best of many, since other programs may hold a core
             start = time.perf_counter()
             layer(rows)[0, 0].item()
             seconds.append(time.perf_counter() - start)

@@ -15,8 +15,7 @@ GUIDE = (
     "Gated ASR is the share of detected texts that an attack got past a detector set to 1% FPR "
     "without ruining them: higher means a stronger attack, or a weaker watermark. Raw ASR uses the "
     "scheme's own threshold and ignores quality. The bound is a per-sample Hoeffding diagnostic "
-    "for detection at that threshold; lower favours the attack. Intervals take the calibrated "
-    "threshold as given: other negatives would move it."
+    "for detection at that threshold; lower favours the attack."
 )
 
 
