@@ -82,9 +82,7 @@ def generate(
         generator.check_fits(length, tokens, f"prompt {index}")
 
     async def write() -> list[str]:
-        from wmbench.models.client import ModelClient
-
-        plain = ModelClient(session, generator).complete
+        plain = session.client("generator").complete
         one = (await Marker.prepare(scheme, session)).write if scheme else plain
         jobs = (
             one(prompt, tokens=tokens, sampling=sampling, seed=derive_seed(seed, "sample", index))

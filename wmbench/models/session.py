@@ -18,6 +18,7 @@ from wmbench.errors import RunError
 from wmbench.lazy import torch
 from wmbench.models.cache import Arrays, CallCache, default_cache_folder
 from wmbench.models.calls import Call
+from wmbench.models.client import CallLog, ModelClient
 from wmbench.models.hardware import return_free_memory
 from wmbench.models.model import Model
 
@@ -67,6 +68,9 @@ class Session:
             self.models[name] = Model(name, **self._placement)
         self.asked_for.add(role)
         return self.models[name]
+
+    def client(self, name: str, seed: int = 0, log: CallLog | None = None) -> ModelClient:
+        return ModelClient(self, self.model(name), seed, log)
 
     def release_models(self, keep: Iterable[str] = ()) -> None:
         for name in self.models.keys() - map(self.resolve, keep):

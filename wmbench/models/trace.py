@@ -52,4 +52,6 @@ class Completion(str):
     truncated: bool = False
     """It reached its token cap before the model ended it."""
     refused: bool = False
+    bias_dropped: int = 0
+    """How many biased tokens were past a server's limit."""
     trace: Trace | None = None

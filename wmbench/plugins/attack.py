@@ -37,9 +37,7 @@ class AttackContext:
 
     def model(self, name: str = "default") -> ModelClient:
         """The run's rewriter, or any public model by hub id or folder."""
-        from wmbench.models.client import ModelClient
-
-        return ModelClient(self._session, self._session.model(name), self.seed(), self.log)
+        return self._session.client(name, self.seed(), self.log)
 
     def seed(self, *parts: int | str) -> int:
         """A seed that depends only on the run's seed, the sample, the attack and `parts`."""

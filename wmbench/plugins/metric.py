@@ -96,9 +96,7 @@ class MetricContext:
 
     def model(self, name: str) -> ModelClient:
         """A model by its role ("generator", "rewriter", "judge"), hub id or folder."""
-        from wmbench.models.client import ModelClient
-
-        return ModelClient(self._session, self._session.model(name))
+        return self._session.client(name)
 
     def wrote_the_texts(self, name: str) -> bool:
         return self._session.model(name).checkpoint.revision in self._session.authors

@@ -78,9 +78,7 @@ class WatermarkContext:
         return self._session.model("generator").tokenizer
 
     def model(self, name: str = "generator") -> ModelClient:
-        from wmbench.models.client import ModelClient
-
-        return ModelClient(self._session, self._session.model(name))
+        return self._session.client(name)
 
     async def trained(
         self, train: Callable[[], Awaitable[Arrays] | Arrays], *inputs: Any

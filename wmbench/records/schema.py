@@ -39,6 +39,15 @@ class Bound(Record):
     unmatched_mass: float | None = None
 
 
+class Colours(Record):
+    """A text as the detector sees it."""
+
+    ends: list[int]
+    """Where each token ends, in characters."""
+    marks: str
+    """A letter for each token: `g` green, `r` red, `-` not counted."""
+
+
 class Sample(Record):
     cell: str
     watermark: str
@@ -61,6 +70,8 @@ class Sample(Record):
     reasons: dict[str, str] = {}
     """Why a metric is null."""
     bound: Bound = Bound(status="undefined", reason="the attack produced no text to score")
+    source_colours: Colours | None = None
+    text_colours: Colours | None = None
     details: dict[str, Any] = {}
 
     @property
@@ -108,6 +119,24 @@ class Check(Record):
     valid: bool
     summary: str
     figures: dict[str, Estimate] = {}
+
+
+class PublishedRow(Record):
+    label: str
+    """As the paper names it."""
+    attack: str
+    """The label of the measured attack that it stands beside."""
+    values: dict[str, float]
+    """By watermark, in per cent."""
+
+
+class Published(Record):
+    """A paper's table, which reports set beside the measured one."""
+
+    source: str
+    setting: str
+    figure: str
+    rows: list[PublishedRow]
 
 
 class Manifest(Record):

@@ -9,7 +9,7 @@ from typing import Any
 
 from wmbench.digests import derive_seed
 from wmbench.errors import RunError, describe
-from wmbench.models.client import CallLog, ModelClient
+from wmbench.models.client import CallLog
 from wmbench.models.session import Session
 from wmbench.models.trace import Completion
 from wmbench.plugins.attack import Attack, AttackContext
@@ -116,8 +116,7 @@ class Pipeline:
                 prompt, tokens=self.task.tokens, sampling=self.task.sampling, seed=seed
             )
             return Completion(await written)
-        client = ModelClient(self.session, self.generator, seed, log)
-        return await client.complete(
+        return await self.session.client("generator", seed, log).complete(
             prompt, tokens=self.task.tokens, sampling=self.task.sampling, rules=markers
         )
 

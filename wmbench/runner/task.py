@@ -12,6 +12,7 @@ from wmbench.data.passages import BUILTIN
 from wmbench.errors import InputError, describe, unknown, validated
 from wmbench.models.settings import Sampling
 from wmbench.plugins.registry import normalise
+from wmbench.records.schema import Published
 
 DEFAULT_TASK = "quick"
 SECTIONS = ("sampling", "negatives")
@@ -47,6 +48,9 @@ class Task(BaseModel):
     attacks: list[Entry]
     metrics: list[Entry]
     set: dict[str, dict[str, Any]] = {}
+    stand_ins: dict[str, str | None] = {}
+    """By attack: the one that runs in its place, under its own name."""
+    published: Published | None = None
     device: str = "auto"
     dtype: str = "auto"
 
