@@ -47,6 +47,8 @@ def calibrated_rate(
             z = (rate - shares) / np.sqrt(rate * (1 - rate) / sizes)
             below = np.average(special.ndtr(z), weights=weights) < level
             low, high = (rate, high) if below else (low, rate)
+        if low == 0 or high == 1:  # some threshold gives no success at all, or no failure
+            return float(high == 1)
         return high if level < 0.5 else low  # inward, so that rounding never widens Wilson's
 
     low, high = min(found.low, limit(0.025)), max(found.high, limit(0.975))
