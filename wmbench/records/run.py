@@ -19,7 +19,8 @@ class Run:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         self.manifest = read_document(self.path / "manifest.json", Manifest)
-        self.cells: list[CellResult] = read_document(self.path / "results.json", Results).cells
+        results = read_document(self.path / "results.json", Results)
+        self.cells, self.pooled = results.cells, results.pooled
 
     @cached_property
     def samples(self) -> list[Sample]:

@@ -48,6 +48,15 @@ class Colours(Record):
     """A letter for each token: `g` green, `r` red, `-` not counted."""
 
 
+class Prefixes(Record):
+    """The scores of a text's first tokens. Stored only where a metric asks for them."""
+
+    lengths: list[int]
+    """Rising, in the generator's tokens. A text that ends early has its own length last."""
+    scores: dict[str, list[float | None]]
+    """By detector, one for each length; null where the prefix is too short to score."""
+
+
 class Sample(Record):
     cell: str
     watermark: str
@@ -72,6 +81,8 @@ class Sample(Record):
     bound: Bound = Bound(status="undefined", reason="the attack produced no text to score")
     source_colours: Colours | None = None
     text_colours: Colours | None = None
+    prefixes: Prefixes | None = None
+    """Of the text; of the source, under its own key only, if the attack failed."""
     details: dict[str, Any] = {}
 
     @property
@@ -87,6 +98,7 @@ class Negative(Record):
     text: str
     scores: dict[str, float | None] = {}
     """By detector; null where it failed."""
+    prefixes: Prefixes | None = None
 
 
 class PluginSpec(Record):
@@ -154,6 +166,27 @@ class Manifest(Record):
     """A digest for each cell and metric, of all that it depends on but the sample count."""
 
 
+class Comparison(Record):
+    """A cell's figure minus that of another attack on the same watermark, paired by prompt."""
+
+    against: str
+    """The other cell."""
+    figure: str
+    difference: Estimate
+
+
+class PooledComparison(Record):
+    """One attack's figure minus another's, over the texts of several watermarks."""
+
+    attack: str
+    against: str
+    """With `attack`, a label."""
+    figure: str
+    difference: Estimate
+    watermarks: list[str]
+    """The labels of those on which both figures are defined."""
+
+
 class CellResult(Record):
     cell: str
     watermark: str
@@ -167,9 +200,11 @@ class CellResult(Record):
     errors: dict[str, list[int]] = {}
     """The samples that failed, by cause."""
     notes: list[Literal["unmarked", "weak_attack"]] = []
+    comparisons: list[Comparison] = []
     reason: str | None = None
 
 
 class Results(Record):
     format: int = FORMAT
     cells: list[CellResult]
+    pooled: list[PooledComparison] = []
