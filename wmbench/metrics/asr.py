@@ -1,13 +1,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import cached_property, partial
 
 from wmbench.lazy import np
 from wmbench.metrics.gate import MIN_SIMILARITY, passes_gate
 from wmbench.metrics.thresholds import calibrated_rate, threshold_at
 from wmbench.plugins.intervals import proportion
-from wmbench.plugins.metric import Cell, Metric, Undefined
+from wmbench.plugins.metric import Cell, Metric, Rate, Undefined, or_reason
 from wmbench.records import Estimate
 
 CALIBRATED_FPR = 0.01
@@ -23,54 +23,63 @@ class ASR(Metric):
     figures = (*FORMS, "clean_tpr", "gate_pass")
 
     def summarise(self, cell: Cell) -> Mapping[str, Estimate]:
-        negatives = cell.negative_scores("calibration")
-        good = cache(partial(passes_gate, cell))
-
-        def creditable() -> np.ndarray:
-            if not cell.marked:
-                raise Undefined("the unattacked texts show no watermark to remove")
-            return ~cell.failures
-
-        def caught(t: float) -> np.ndarray:
-            return cell.source_scores > t
-
-        def evaded(t: float) -> np.ndarray:
-            return creditable() & (cell.scores <= t)
-
-        def among_caught(outcomes: np.ndarray, t: float) -> np.ndarray:
-            if len(outcomes) and not caught(threshold_at(negatives, CALIBRATED_FPR)).any():
-                raise Undefined(NONE_CAUGHT)
-            return outcomes[caught(t)]
-
-        def gated(cutoff: float, t: float) -> np.ndarray:
-            return among_caught(evaded(t) & good(cutoff), t)
-
+        own = _Verdicts(cell)
+        caught, evaded, good = own.caught, own.evaded, own.good
         by_threshold: dict[str, Callable[[float], np.ndarray]] = {
             "asr_calibrated": evaded,
-            "asr_conditional": lambda t: among_caught(evaded(t), t),
-            "asr_gated": partial(gated, MIN_SIMILARITY),
+            "asr_conditional": Rate(evaded, own.credit_among, CALIBRATED_FPR).outcomes,
+            "asr_gated": own.gated().outcomes,
             "clean_tpr": caught,
             "never_detected": lambda t: ~caught(t),
             "still_detected": lambda t: ~evaded(t) & caught(t),
-            "evaded": lambda t: evaded(t) & caught(t) & good(MIN_SIMILARITY),
-            "evaded_but_ruined": lambda t: evaded(t) & caught(t) & ~good(MIN_SIMILARITY),
+            "evaded": lambda t: evaded(t) & caught(t) & good(),
+            "evaded_but_ruined": lambda t: evaded(t) & caught(t) & ~good(),
         }
         for cutoff in () if cell.generated else OTHER_CUTOFFS:
-            by_threshold[f"asr_gated@{cutoff}"] = partial(gated, cutoff)
+            by_threshold[f"asr_gated@{cutoff}"] = own.gated(cutoff).outcomes
 
         undetected = np.array([not sample.detected for sample in cell.samples], bool)
         figures: dict[str, Callable[[], Estimate]] = {
-            "asr": lambda: proportion(creditable() & undetected),
-            "gate_pass": lambda: proportion(good(MIN_SIMILARITY)),
+            "asr": lambda: proportion(own.creditable() & undetected),
+            "gate_pass": lambda: proportion(good()),
         }
         for name, outcomes in by_threshold.items():
-            figures[name] = partial(calibrated_rate, outcomes, negatives, CALIBRATED_FPR)
-        return {name: _or_reason(figure) for name, figure in figures.items()}
+            figures[name] = partial(calibrated_rate, outcomes, own.negatives, CALIBRATED_FPR)
+        return {name: or_reason(figure) for name, figure in figures.items()}
+
+    def comparable(self, cell: Cell) -> Mapping[str, Rate]:
+        return {"asr_gated": _Verdicts(cell).gated()}
 
 
-def _or_reason(figure: Callable[[], Estimate]) -> Estimate:
-    """Each on its own, so that a figure is null only for want of something that it needs."""
-    try:
-        return figure()
-    except Undefined as reason:
-        return Estimate(reason=str(reason))
+class _Verdicts:
+    """On each sample of a cell, at a threshold t."""
+
+    def __init__(self, cell: Cell) -> None:
+        self.cell, self.negatives = cell, cell.negative_scores("calibration")
+
+    def good(self, cutoff: float = MIN_SIMILARITY) -> np.ndarray:
+        return self.cell.once(passes_gate, cutoff)
+
+    def creditable(self) -> np.ndarray:
+        if not self.cell.marked:
+            raise Undefined("the unattacked texts show no watermark to remove")
+        return ~self.cell.failures
+
+    def caught(self, t: float) -> np.ndarray:
+        return self.cell.source_scores > t
+
+    def evaded(self, t: float) -> np.ndarray:
+        return self.creditable() & (self.cell.scores <= t)
+
+    def credit_among(self, t: float) -> np.ndarray:
+        if self._none_caught:
+            raise Undefined(NONE_CAUGHT)
+        return self.caught(t)
+
+    def gated(self, cutoff: float = MIN_SIMILARITY) -> Rate:
+        return Rate(lambda t: self.evaded(t) & self.good(cutoff), self.credit_among, CALIBRATED_FPR)
+
+    @cached_property
+    def _none_caught(self) -> bool:
+        caught = self.caught(threshold_at(self.negatives, CALIBRATED_FPR))
+        return len(caught) > 0 and not caught.any()

@@ -15,7 +15,7 @@ NEGLIGIBLE = 1e-5
 
 def threshold_at(negatives: Numbers, fpr: float) -> float:
     """A new negative lies strictly above this with probability at most `fpr`, despite ties."""
-    return float(np.sort(negatives)[-_rank(len(negatives), fpr)])
+    return float(np.sort(negatives)[-rank_at(len(negatives), fpr)])
 
 
 def calibrated_rate(
@@ -30,7 +30,7 @@ def calibrated_rate(
     found = proportion(outcomes(threshold_at(negatives, fpr)))
     if found.low is None or found.high is None:
         return found
-    count, rank = len(negatives), _rank(len(negatives), fpr)
+    count, rank = len(negatives), rank_at(len(negatives), fpr)
     # An order statistic of a resample has a beta law, so nothing need be drawn.
     chances = np.diff(special.betainc(count + 1 - rank, rank, np.linspace(0, 1, count + 1)))
     cases = [
@@ -55,7 +55,8 @@ def calibrated_rate(
     return found.model_copy(update={"low": low, "high": high})
 
 
-def _rank(count: int, fpr: float) -> int:
+def rank_at(count: int, fpr: float) -> int:
+    """The threshold's place among `count` negatives in falling order, from 1."""
     rank = math.floor(fpr * (count + 1) + 1e-9)
     if rank == 0:
         needed = math.ceil(1 / fpr - 1e-9) - 1

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Awaitable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
+from wmbench.errors import describe
 from wmbench.lazy import np
 from wmbench.plugins.base import Plugin
 from wmbench.plugins.intervals import mean
@@ -18,10 +19,37 @@ if TYPE_CHECKING:
     from wmbench.models.session import Session
 
 Values = float | Mapping[str, float] | None
+Result = TypeVar("Result")
 
 
 class Undefined(Exception):
     """Raise this, with the reason, where a metric has no value."""
+
+
+def reason_for(error: Exception) -> str:
+    return str(error) if isinstance(error, Undefined) else f"error: {describe(error)}"
+
+
+def or_reason(figure: Callable[[], Estimate]) -> Estimate:
+    """Each on its own, so that a figure is null only for want of something that it needs."""
+    try:
+        return figure()
+    except Undefined as reason:
+        return Estimate(reason=str(reason))
+
+
+@dataclass(frozen=True)
+class Rate:
+    """A share of a cell's samples, at a threshold that is calibrated to `fpr`."""
+
+    success: Callable[[float], np.ndarray]
+    """For each sample, given the threshold."""
+    among: Callable[[float], np.ndarray]
+    """Likewise, whether it is in the denominator."""
+    fpr: float
+
+    def outcomes(self, threshold: float) -> np.ndarray:
+        return self.success(threshold)[self.among(threshold)]
 
 
 @dataclass(frozen=True)
@@ -51,6 +79,15 @@ class Cell:
     negatives: Sequence[Negative]
     marked: bool
     """Whether the unattacked texts carry the mark at all."""
+    tokens: int
+    """The length of the run's texts."""
+    _results: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def once(self, work: Callable[..., Result], *arguments: Hashable) -> Result:
+        """`work(cell, *arguments)`, kept for the other figures that need it."""
+        if (key := (work, arguments)) not in self._results:
+            self._results[key] = work(self, *arguments)
+        return self._results[key]
 
     @property
     def generated(self) -> bool:
@@ -70,11 +107,15 @@ class Cell:
     def source_scores(self) -> np.ndarray:
         return np.array([sample.source_score for sample in self.samples], dtype=float)
 
-    def negative_scores(self, split: str, every_provider: bool = False) -> np.ndarray:
-        """Under the cell's own key, or the highest under any provider's."""
+    def negative_rows(self, split: str, every_provider: bool = False) -> np.ndarray:
+        """Under the cell's own key, or the highest under any provider's. NaN where it has none."""
         detectors = self.spec.detectors if every_provider else self.spec.detectors[:1]
         rows = [[n.scores[d] for d in detectors] for n in self.negatives if n.split == split]
-        scores = np.array(rows, dtype=float).reshape(-1, len(detectors)).max(1)
+        return np.array(rows, dtype=float).reshape(-1, len(detectors)).max(1)
+
+    def negative_scores(self, split: str, every_provider: bool = False) -> np.ndarray:
+        """The same without the gaps."""
+        scores = self.negative_rows(split, every_provider)
         return scores[~np.isnan(scores)]
 
     def values(self, name: str) -> list[float]:
@@ -143,6 +184,14 @@ class Metric(Plugin):
             else Estimate(reason=cell.why_missing(self.column))
             for name in sorted({self.column, *found})
         }
+
+    def comparable(self, cell: Cell) -> Mapping[str, Rate]:
+        """The figures, by name, on which attacks are compared in pairs."""
+        return {}
+
+    def prefix_lengths(self, tokens: int) -> Sequence[int]:
+        """The lengths at which it needs every text scored, in a run of `tokens` tokens."""
+        return ()
 
     def average(self, values: Sequence[float]) -> Estimate:
         return mean(values, self.limits)

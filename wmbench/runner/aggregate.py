@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from wmbench.errors import describe
 from wmbench.lazy import np, special
+from wmbench.metrics.comparison import compare
 from wmbench.plugins.intervals import mean, proportion, quantile
-from wmbench.plugins.metric import Cell, Metric, Undefined
+from wmbench.plugins.metric import Cell, Metric, reason_for
 from wmbench.records import CellResult, Estimate, Manifest, Negative, Results, Sample
 from wmbench.records.schema import CONTROL
 
@@ -27,19 +27,24 @@ def aggregate(
     for sample in samples:
         by_cell[sample.cell].append(sample)
     cells = [
-        Cell(spec, [s for s in by_cell[spec.cell] if s.score is not None], negatives, marked=True)
+        Cell(
+            spec,
+            [sample for sample in by_cell[spec.cell] if sample.score is not None],
+            negatives,
+            marked=True,
+            tokens=manifest.task["tokens"],
+        )
         for spec in manifest.cells
     ]
     marked = {c.spec.watermark: _shows_mark(c) for c in cells if c.spec.attack == CONTROL}
-    metrics = list(metrics)
-    return Results(
-        cells=[
-            _result(
-                replace(c, marked=marked[c.spec.watermark]), by_cell[c.spec.cell], manifest, metrics
-            )
-            for c in cells
-        ]
-    )
+    cells = [replace(cell, marked=marked[cell.spec.watermark]) for cell in cells]
+    # Longer names last: `perplexity` must not replace the figure of a `perplexity-large`.
+    metrics = sorted(metrics, key=lambda metric: (len(metric.column), metric.column))
+    results = [_result(cell, by_cell[cell.spec.cell], manifest, metrics) for cell in cells]
+    comparisons, pooled = compare(cells, metrics)
+    for result in results:
+        result.comparisons = comparisons.get(result.cell, [])
+    return Results(cells=results, pooled=pooled)
 
 
 def _shows_mark(control: Cell) -> bool:
@@ -87,8 +92,7 @@ def _result(
     if spec.reason:
         return result
     result.metrics = _core_figures(cell, scheme.parameters["threshold"])
-    # Longer names last: `perplexity` must not replace the figure of a `perplexity-large`.
-    for metric in sorted(metrics, key=lambda metric: (len(metric.column), metric.column)):
+    for metric in metrics:
         result.metrics |= _figures(metric, cell)
     if not cell.marked:
         result.notes.append("unmarked")
@@ -102,8 +106,7 @@ def _figures(metric: Metric, cell: Cell) -> dict[str, Estimate]:
     try:
         found = {name: Estimate.model_validate(e) for name, e in metric.summarise(cell).items()}
     except Exception as error:  # one metric's fault must not cost the run's records
-        reason = str(error) if isinstance(error, Undefined) else f"error: {describe(error)}"
-        return {metric.column: Estimate(reason=reason)}
+        return {metric.column: Estimate(reason=reason_for(error))}
     # The samples that a metric cannot measure are rarely a random few, so its figures say so.
     worked = [sample for sample in cell.samples if not sample.attack_failed]
     if missing := sum(metric.column in sample.reasons for sample in worked):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from wmbench.errors import describe
 from wmbench.plugins.base import resolved
-from wmbench.plugins.metric import Metric, MetricContext, Pair, Undefined
+from wmbench.plugins.metric import Metric, MetricContext, Pair, Undefined, reason_for
 from wmbench.records import Check, Sample
 from wmbench.runner.jobs import each, guarded
 
@@ -51,7 +51,6 @@ async def _measure(
 
     found = await guarded(values())
     if isinstance(found, Exception):
-        reason = str(found) if isinstance(found, Undefined) else f"error: {describe(found)}"
-        sample.metrics[metric.column], sample.reasons[metric.column] = None, reason
+        sample.metrics[metric.column], sample.reasons[metric.column] = None, reason_for(found)
     else:
         sample.metrics |= found
