@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from functools import cache, cached_property, lru_cache
+from itertools import accumulate, pairwise, takewhile
 from typing import Any
 
 from wmbench.digests import digest
 
 Ids = tuple[int, ...]
+_AS_TEXT = {"add_special_tokens": False, "split_special_tokens": True}
 
 
 class Tokenizer:
@@ -36,7 +38,35 @@ class Tokenizer:
         return self.backend.convert_ids_to_tokens(sorted(self.special_ids))
 
     def _encode(self, text: str) -> Ids:
-        return self._ids(text, add_special_tokens=False, split_special_tokens=True)
+        return self._ids(text, **_AS_TEXT)
+
+    def ends(self, text: str) -> list[int]:
+        """Where each token of `encode(text)` ends, in characters. The last ends with the text.
+
+        A character that is split over tokens belongs to the one that finishes it.
+        """
+        if not self.encode(text):
+            return []
+        if getattr(self.backend, "is_fast", False):
+            encoded = self.backend(text, verbose=False, return_offsets_mapping=True, **_AS_TEXT)
+            spans = encoded["offset_mapping"]
+            inner = [min(end, start) for (_, end), (start, _) in pairwise(spans)]
+        else:
+            inner = self._ends_by_decoding(text)
+        return [*accumulate(inner, max), len(text)]
+
+    def _ends_by_decoding(self, text: str) -> list[int]:
+        ids, body = self.encode(text), text.lstrip()  # decoding may add or drop a leading space
+        if self.decode(ids).strip() != body.rstrip():
+            raise ValueError("the tokenizer gives no offsets, and its tokens do not spell the text")
+        spelt = (self.decode(ids[:count]).lstrip() for count in range(1, len(ids)))
+        agreed = (sum(takewhile(bool, map(str.__eq__, body, part))) for part in spelt)
+        return [len(text) - len(body) + count for count in agreed]
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """The characters of each token of `encode`. Tokens that split a character all hold it."""
+        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+        return self.backend(text, return_offsets_mapping=True, **options)["offset_mapping"]
 
     def encode_prompt(self, text: str) -> Ids:
         """With the start or end tokens that the model expects around its input."""

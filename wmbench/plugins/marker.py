@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -64,6 +65,16 @@ class Marker:
 
     async def detect(self, text: str) -> Detection:
         found = await resolved(self.watermark.score(text, self.ctx)) if text else UNSCORABLE
+        return self._checked(found)
+
+    async def detect_prefixes(self, text: str, lengths: Sequence[int]) -> list[Detection]:
+        """Of the text's first tokens, for each of the rising `lengths`."""
+        found = await resolved(self.watermark.score_prefixes(text, lengths, self.ctx))
+        if len(found) != len(lengths):
+            raise ValueError(f"{self.watermark.name} must return a Score for each prefix")
+        return [self._checked(score) for score in found]
+
+    def _checked(self, found: Score) -> Detection:
         if not isinstance(found, Score) or not math.isfinite(found.score):
             raise ValueError(f"{self.watermark.name} must return a finite Score, not {found!r}")
         if found.scored_tokens == 0:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -149,13 +150,32 @@ class Watermark(Plugin):
     def score(self, text: str, ctx: WatermarkContext) -> Score | Awaitable[Score]:
         """Score a text, never its prompt. Plain or `async`."""
 
+    async def score_prefixes(
+        self, text: str, lengths: Sequence[int], ctx: WatermarkContext
+    ) -> Sequence[Score]:
+        """The score of the text's first tokens, for each of the rising `lengths`.
+
+        Override this if there is a faster way than to cut the text and score it again.
+        """
+        ends = [0, *ctx.tokenizer.ends(text)]
+
+        async def scored(prefix: str) -> Score:
+            return await resolved(self.score(prefix, ctx)) if prefix else UNSCORABLE
+
+        return await asyncio.gather(*(scored(text[: ends[length]]) for length in lengths))
+
     async def evidence(self, candidates: np.ndarray, ctx: WatermarkContext) -> Evidence:
         """Per-token scores. Column 0 of `candidates` is the text; the others are alternatives."""
         raise NotImplementedError
 
+    async def text_evidence(self, text: str, ctx: WatermarkContext) -> Evidence:
+        """`evidence` for a text's own tokens."""
+        tokens = np.array(ctx.tokenizer.encode(text), dtype=np.int64)
+        return await self.evidence(tokens[:, None], ctx)
+
     def mean_threshold(self, n: float) -> float | None:
         """The mean of `evidence` that n tokens must exceed to be detected.
 
-        A scheme that defines both gets the per-sample detection bound.
+        A scheme that defines both gets the per-sample detection bound, and coloured tokens.
         """
         return None

@@ -2,13 +2,22 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 from wmbench.errors import InputError, describe, unknown
-from wmbench.records.schema import FORMAT, CellResult, Manifest, Negative, Record, Results, Sample
+from wmbench.records.schema import (
+    FORMAT,
+    CellResult,
+    Colours,
+    Manifest,
+    Negative,
+    Record,
+    Results,
+    Sample,
+)
 
 Stored = TypeVar("Stored", bound=Record)
 
@@ -24,7 +33,13 @@ class Run:
 
     @cached_property
     def samples(self) -> list[Sample]:
-        return _read_lines(self.path / "samples.jsonl", Sample)
+        samples = _read_lines(self.path / "samples.jsonl", Sample)
+        colours = {}
+        for sample in samples:
+            if "source_colours" in sample.model_fields_set:
+                colours[_source_of(sample)] = sample.source_colours
+            sample.source_colours = colours.get(_source_of(sample))
+        return samples
 
     @cached_property
     def negatives(self) -> list[Negative]:
@@ -51,7 +66,7 @@ def write_run(
     # The results go first and come back last, so that old ones never sit beside new samples.
     (path / "results.json").unlink(missing_ok=True)
     write_file(path / "manifest.json", [manifest.model_dump_json(indent=1), "\n"])
-    write_file(path / "samples.jsonl", map(_line, samples))
+    write_file(path / "samples.jsonl", _sample_lines(samples))
     write_file(path / "negatives.jsonl", map(_line, negatives))
     write_file(path / "results.json", [results.model_dump_json(indent=1), "\n"])
 
@@ -66,9 +81,23 @@ def write_file(path: Path, content: Iterable[str] | bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _line(record: Record) -> str:
+def _line(record: Record, exclude: set[str] | None = None) -> str:
     # ASCII, because some readers break lines at U+2028 and its like.
-    return json.dumps(record.model_dump(mode="json")) + "\n"
+    return json.dumps(record.model_dump(mode="json", exclude=exclude), separators=(",", ":")) + "\n"
+
+
+def _sample_lines(samples: Sequence[Sample]) -> Iterator[str]:
+    """A watermark's cells share their sources, so a source's colours are written once."""
+    written: dict[Hashable, Colours | None] = {}
+    for sample in samples:
+        source, colours = _source_of(sample), sample.source_colours
+        known = colours is not None and written.get(source) == colours
+        written[source] = colours
+        yield _line(sample, {"source_colours"} if known else None)
+
+
+def _source_of(sample: Sample) -> Hashable:
+    return sample.watermark, sample.sample, sample.source, sample.source_score
 
 
 def read_document(path: Path, schema: type[Stored]) -> Stored:

@@ -1,21 +1,55 @@
-"""One sample under one attack: its output, flags, detection and bound."""
+"""One sample under one attack: its output, flags, detection, bound and tokens."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from wmbench.errors import describe
 from wmbench.metrics.bound import detection_bound, undefined
+from wmbench.metrics.colours import colours_of
 from wmbench.metrics.gate import flags_of
+from wmbench.metrics.prefixes import prefixes_of
 from wmbench.plugins.attack import Attack, AttackContext
 from wmbench.plugins.base import resolved
 from wmbench.plugins.marker import Detection, Marker
-from wmbench.records import Sample
+from wmbench.plugins.metric import reason_for
+from wmbench.records import Colours, Prefixes, Sample
 from wmbench.runner.jobs import guarded
+
+
+@dataclass(frozen=True)
+class CloseUp:
+    """A text token by token. What cannot be worked out never costs its sample."""
+
+    colours: Colours | None
+    prefixes: Prefixes | Exception | None
+
+    @classmethod
+    async def of(cls, text: str, markers: Mapping[str, Marker], lengths: Sequence[int]) -> CloseUp:
+        """Colours are the first marker's. Prefixes are scored only if there are `lengths`."""
+        colours = await guarded(colours_of(next(iter(markers.values())), text))
+        prefixes = await guarded(prefixes_of(markers, text, lengths)) if lengths else None
+        return cls(None if isinstance(colours, Exception) else colours, prefixes)
+
+
+async def add_close_up(
+    record: Sample, source: CloseUp, markers: Mapping[str, Marker], lengths: Sequence[int]
+) -> None:
+    """Of the text whose score `record` has: the source, if the attack failed."""
+    own = source
+    if record.text and not record.attack_failed:
+        if record.text != record.source or len(markers) > 1:
+            own = await CloseUp.of(record.text, markers, lengths)
+        record.text_colours = own.colours
+    if isinstance(own.prefixes, Exception):
+        record.reasons["prefixes"] = reason_for(own.prefixes)
+    else:
+        record.prefixes = own.prefixes
 
 
 async def attack_and_detect(

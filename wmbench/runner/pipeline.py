@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from wmbench.digests import derive_seed
 from wmbench.errors import RunError, describe
+from wmbench.metrics.prefixes import prefixes_of
 from wmbench.models.client import CallLog
 from wmbench.models.session import Session
 from wmbench.models.trace import Completion
@@ -17,13 +18,21 @@ from wmbench.plugins.base import resolved
 from wmbench.plugins.marker import Detection, Marker
 from wmbench.plugins.metric import MetricContext
 from wmbench.plugins.watermark import Watermark
-from wmbench.records import CellSpec, Check, Negative, Sample
-from wmbench.runner.attacking import attack_and_detect
+from wmbench.records import CellSpec, Check, Negative, Prefixes, Sample
+from wmbench.runner.attacking import CloseUp, add_close_up, attack_and_detect
 from wmbench.runner.jobs import each, guarded
 from wmbench.runner.measuring import measure_all
 from wmbench.runner.negatives import as_records, choose_negatives
 from wmbench.runner.plan import Plan
 from wmbench.runner.progress import Monitor, Stage
+
+
+class Source(NamedTuple):
+    """A watermarked text, which all the cells of its watermark share."""
+
+    text: str
+    found: Detection
+    close_up: CloseUp
 
 
 class Pipeline:
@@ -36,6 +45,8 @@ class Pipeline:
         for passage in [*plan.prompts, *self.negative_prompts]:
             length = len(self.generator.tokenizer.encode_prompt(passage.prompt))
             self.generator.check_fits(length, self.task.tokens, f"the prompt in {passage.place},")
+        wanted = (metric.prefix_lengths(self.task.tokens) for metric in plan.metrics.values())
+        self.prefix_lengths = sorted(set[int]().union(*wanted))
         self.markers: dict[str, Marker] = {}
         self.attacks: dict[str, Attack] = {}
         self.preparations: dict[str, dict[str, Any]] = {}
@@ -71,6 +82,14 @@ class Pipeline:
         self.monitor.begin(Stage.NEGATIVES)
         self.negatives = as_records(self.task.negatives, self.human, plain[len(indices) :])
         await each(self._score_negative, product(self.negatives, self.markers))
+        if self.prefix_lengths:
+            pairs = list(product(self.negatives, self.markers))
+            for (negative, _), found in zip(
+                pairs, await each(self._score_prefixes, pairs), strict=True
+            ):
+                if isinstance(found, Prefixes):
+                    negative.prefixes = negative.prefixes or found
+                    negative.prefixes.scores |= found.scores
 
         self.monitor.begin(Stage.ATTACK)
         cells_by_attack = sorted(cells, key=lambda cell: list(self.attacks).index(cell.attack))
@@ -93,8 +112,8 @@ class Pipeline:
         text = await guarded(self._serve(prompt, [], seed, None))
         return text if isinstance(text, Exception) else str(text)
 
-    async def _source(self, label: str, index: int) -> tuple[str, Detection] | Exception:
-        async def write() -> tuple[str, Detection]:
+    async def _source(self, label: str, index: int) -> Source | Exception:
+        async def write() -> Source:
             text = await self.markers[label].write(
                 self.plan.prompts[index].prompt,
                 tokens=self.task.tokens,
@@ -104,7 +123,8 @@ class Pipeline:
             found = await self.markers[label].detect(text)
             if found.scored_tokens == 0:
                 raise ValueError("the watermarked text is too short to score")
-            return text, found
+            own = {label: self.markers[label]}
+            return Source(text, found, await CloseUp.of(text, own, self.prefix_lengths))
 
         return await guarded(write())
 
@@ -125,6 +145,12 @@ class Pipeline:
         found = await guarded(self.markers[label].detect(negative.text))
         if isinstance(found, Detection) and found.scored_tokens:
             negative.scores[label] = found.score
+
+    async def _score_prefixes(self, negative: Negative, label: str) -> Prefixes | Exception | None:
+        if negative.scores[label] is None:
+            return None
+        own = {label: self.markers[label]}
+        return await guarded(prefixes_of(own, negative.text, self.prefix_lengths))
 
     def _context(
         self, attack: Attack, markers: Sequence[Marker], sample: int | str
@@ -148,7 +174,7 @@ class Pipeline:
         self,
         cell: CellSpec,
         index: int,
-        source: tuple[str, Detection] | Exception,
+        source: Source | Exception,
         plain: str | Exception,
     ) -> Sample:
         attack, markers = self.attacks[cell.attack], [self.markers[d] for d in cell.detectors]
@@ -166,9 +192,12 @@ class Pipeline:
         if isinstance(source, Exception):
             record.error = f"source: {describe(source)}"
             return record
-        record.source, found = source
-        record.source_score = found.score
+        record.source, record.source_score = source.text, source.found.score
+        record.source_colours = source.close_up.colours
 
         ctx = self._context(attack, markers, index)
-        await attack_and_detect(record, found, attack, ctx, markers)
+        await attack_and_detect(record, source.found, attack, ctx, markers)
+        if record.score is not None:
+            by_label = dict(zip(cell.detectors, markers, strict=True))
+            await add_close_up(record, source.close_up, by_label, self.prefix_lengths)
         return record

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 
 from pydantic import Field
 
@@ -13,7 +14,10 @@ from wmbench.watermarks import keyed
 
 
 class TokenCounter(Watermark):
-    """Scores a text from the `evidence` of the tokens that count."""
+    """Scores a text from the `evidence` of the tokens that count.
+
+    A token's evidence must not depend on later tokens: prefixes are scored from the whole text's.
+    """
 
     detector_parameters = frozenset({"threshold", "count_repeats"})
 
@@ -21,13 +25,29 @@ class TokenCounter(Watermark):
     """Count repeated evidence again, as the papers do. P-values are then only nominal."""
 
     async def score(self, text: str, ctx: WatermarkContext) -> Score:
-        tokens = np.array(ctx.tokenizer.encode(text), dtype=np.int64)
-        evidence = await self.evidence(tokens[:, None], ctx)
+        evidence = await self.text_evidence(text, ctx)
+        return self._total_of(evidence, evidence.counted()[:, 0])
+
+    async def score_prefixes(
+        self, text: str, lengths: Sequence[int], ctx: WatermarkContext
+    ) -> Sequence[Score]:
+        if type(self).score is not TokenCounter.score:  # it may be more than the evidence's total
+            return await super().score_prefixes(text, lengths, ctx)
+        evidence = await self.text_evidence(text, ctx)
         counted = evidence.counted()[:, 0]
+        return [self._total_of(evidence, counted[:length]) for length in lengths]
+
+    def _total_of(self, evidence: Evidence, counted: np.ndarray) -> Score:
+        """`counted` may stop before the text does."""
         if not counted.any():
             return UNSCORABLE
-        weights = None if evidence.weights is None else evidence.weights[counted]
-        return self.total(evidence.values[counted, 0], weights)
+        weights = self.weights_up_to(evidence, length := len(counted))
+        values = evidence.values[:length, 0]
+        return self.total(values[counted], None if weights is None else weights[counted])
+
+    def weights_up_to(self, evidence: Evidence, length: int) -> np.ndarray | None:
+        """The weights that the first `length` tokens would have if the text ended there."""
+        return None if evidence.weights is None else evidence.weights[:length]
 
     @abstractmethod
     def total(self, values: np.ndarray, weights: np.ndarray | None) -> Score: ...

@@ -32,7 +32,13 @@ class EWD(KGW):
         modulus = boost / (1 + self.gamma * math.expm1(self.delta))
         entropy = await ctx.model().read(candidates[:, 0].tolist(), spike_entropy, modulus)
         weights = np.concatenate([[0.0], entropy])  # nothing predicts the first token
-        return replace(evidence, weights=weights - weights[evidence.scorable].min())
+        raw = replace(evidence, weights=weights)
+        return replace(evidence, weights=self.weights_up_to(raw, len(weights)))
+
+    def weights_up_to(self, evidence: Evidence, length: int) -> np.ndarray:
+        assert evidence.weights is not None
+        weights = evidence.weights[:length]
+        return weights - weights[evidence.scorable[:length]].min()
 
     def total(self, values: np.ndarray, weights: np.ndarray | None) -> Score:
         assert weights is not None
