@@ -12,6 +12,7 @@ from wmbench.models.settings import Sampling
 
 NUCLEUS_GUESS = 128
 SHORTLIST_FACTOR = 4
+DRAW_BLOCK = 256
 
 
 def ban_repeats(logits: Tensor, history: Tensor, size: int) -> None:
@@ -44,11 +45,27 @@ def distribution(logits: Tensor, step: Step, rule: Rule | None) -> tuple[Tensor,
 
 def draw(tokens: Tensor, probs: Tensor, uniform: Tensor) -> Tensor:
     """Invert the cumulative sum. Gives -1 for a row that is no distribution."""
-    cumulative = probs.cumsum(1, dtype=torch.float64)
+    rows, width = probs.shape
+    if width <= DRAW_BLOCK:
+        chosen, _, total = _invert(probs, uniform[:, None])
+    else:  # first a block, then a token in it: summing is far cheaper than accumulating
+        if spare := -width % DRAW_BLOCK:
+            probs = pad(probs, (0, spare))
+        blocks = probs.reshape(rows, -1, DRAW_BLOCK)
+        block, within, total = _invert(blocks.sum(2), uniform[:, None])
+        own = blocks.gather(1, block[:, :, None].expand(-1, 1, DRAW_BLOCK))[:, 0]
+        chosen = (block * DRAW_BLOCK + _invert(own, within)[0]).clamp_(max=width - 1)
+    return tokens.gather(1, chosen).masked_fill_(~((total - 1).abs() < 1e-2), -1)[:, 0]
+
+
+def _invert(masses: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The entry that `uniform` falls in, how far into it, and the total mass."""
+    cumulative = masses.cumsum(1, dtype=torch.float64)
     total = cumulative[:, -1:]
-    chosen = torch.searchsorted(cumulative, uniform[:, None] * total, right=True)
-    drawn = tokens.gather(1, chosen.clamp_(max=probs.shape[1] - 1))
-    return drawn.masked_fill_(~((total - 1).abs() < 1e-2), -1)[:, 0]
+    target = uniform * total
+    chosen = torch.searchsorted(cumulative, target, right=True).clamp_(max=masses.shape[1] - 1)
+    above = (cumulative.gather(1, chosen) - target) / masses.gather(1, chosen)
+    return chosen, (1 - above).clamp_(0, 1 - 1e-12), total
 
 
 def _top_k(logits: Tensor, step: Step, rule: Rule | None, k: int) -> tuple[Tensor, Tensor]:

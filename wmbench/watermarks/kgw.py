@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from wmbench.lazy import np
+from wmbench.lazy import np, torch
 from wmbench.models.rules import Step
 from wmbench.plugins.watermark import Score, WatermarkContext
 from wmbench.watermarks import keyed
@@ -32,7 +32,9 @@ class KGW(ContextHashed):
 
     def bias(self, logits: Tensor, step: Step, ctx: WatermarkContext) -> Tensor:
         green = keyed.over_step(self.key, self.context, step, self.values)
-        return logits.addcmul(green.to(logits.dtype), self.delta * step.has_context(self.context))
+        # torch converts bytes to floats much faster than it does booleans.
+        boost = green.view(torch.uint8).to(logits.dtype)
+        return boost.mul_(self.delta * step.has_context(self.context)).add_(logits)
 
     def total(self, values: np.ndarray, weights: np.ndarray | None) -> Score:
         return binomial_score(values, self.gamma)
