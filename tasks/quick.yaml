@@ -16,6 +16,8 @@ negatives: {kind: human, calibration: 100, held_out: 100}
 watermarks: [all]
 attacks: [vanilla, bira, wash]
 metrics: [asr, tpr, best-f1, auroc, self-bleu, perplexity, similarity, judge]
+# DIPPER has 11B parameters.
+stand_ins: {dipper: dipper-standin}
 
 set:
   # The paper allows 20 attempts; on a CPU, each further round is a nearly empty batch.

@@ -9,8 +9,10 @@ judge: Qwen/Qwen2.5-7B-Instruct
 samples: 500
 tokens: 200
 negatives: {kind: human, calibration: 500, held_out: 500}
+stand_ins: {dipper: null}
 
 set:
+  dipper: {order: [0, 40]}
   bira: {attempts: 20}
   judge: {rubric: scale}
   perplexity: {model: Qwen/Qwen2.5-7B}

@@ -35,7 +35,12 @@ def encoder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny_task(tmp_path_factory, generator, rewriter, oracle, encoder):
+def t5(tmp_path_factory):
+    return tiny.seq2seq(tmp_path_factory.mktemp("t5"))
+
+
+@pytest.fixture(scope="session")
+def tiny_task(tmp_path_factory, generator, rewriter, oracle, encoder, t5):
     """A task file on tiny models: a run of it takes about a second."""
     task = {
         "model": generator,
@@ -51,6 +56,8 @@ def tiny_task(tmp_path_factory, generator, rewriter, oracle, encoder):
             "similarity": {"model": encoder},
             "perplexity": {"model": oracle},
             "vanilla": {"window": "whole", "max_tokens": 80},
+            "sira": {"window": "whole", "max_tokens": 80},
+            "dipper-standin": {"rewriter": t5, "max_tokens": 20},
             "bira": {"window": "whole", "max_tokens": 80, "beta": -4},
         },
     }

@@ -1,7 +1,10 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
 import transformers
+from alone import apply
 
 import wmbench
 from wmbench.attacks.bira import BIRA
@@ -20,16 +23,10 @@ def backwards(message, beta):
     return " ".join(reversed(message.split()))
 
 
-def apply(attack, text, rewriter, seed=0):
-    session = Session({"rewriter": rewriter})
-    ctx = AttackContext(session, seed, "text", None)
-    return session.run(attack.apply(text, ctx)), ctx
-
-
 @pytest.mark.parametrize("name", registry.names(wmbench.Attack))
 def test_every_attack_repeats_under_one_seed_whatever_runs_beside_it(attacked, name):
-    alone = attacked([name], samples=2).cells[f"kgw/{name}"]
-    crowded = attacked("all", samples=3, watermarks=["exp", "kgw"]).cells[f"kgw/{name}"]
+    *_, (cell, alone) = attacked([name], samples=2).cells.items()
+    crowded = attacked("all", samples=3, watermarks=["exp", "kgw"]).cells[cell]
     assert [s.error for s in alone] == [None, None]
     assert [(s.text, s.score) for s in alone] == [(s.text, s.score) for s in crowded[:2]]
 
@@ -43,6 +40,31 @@ def test_bira_suppresses_the_tokens_above_the_surprisal_quantile(attacked, rewri
         surprisal = torch.nn.functional.cross_entropy(logits, ids[1:], reduction="none")
         expected = set(ids[1:][surprisal >= surprisal.quantile(0.7)].tolist())
         assert sample.details["suppressed"] == sorted(expected)
+
+
+def test_a_server_would_get_the_most_surprising_tokens_first(rewriter, script):
+    text = "we want peace in the world and a good life for all"
+    calls = script(backwards)
+    apply(BIRA(beta=-4, q=0, window="whole"), text, rewriter)
+    words = transformers.AutoTokenizer.from_pretrained(rewriter)
+    ids = torch.tensor(words(text).input_ids)
+    logits = transformers.AutoModelForCausalLM.from_pretrained(rewriter)(ids[None]).logits[0, :-1]
+    surprisal = torch.nn.functional.cross_entropy(logits, ids[1:], reduction="none")
+    assert list(calls[0].bias) == ids[1:][surprisal.argsort(descending=True)].tolist()
+
+
+def test_the_random_control_suppresses_as_many_of_the_sources_tokens_uniformly(rewriter, script):
+    text, settings = "we want peace in the world and a good life", {"beta": -4, "window": "whole"}
+    script(backwards)
+    guided = apply(BIRA(**settings), text, rewriter)[1].details["suppressed"]
+    control = BIRA(selection="random", **settings)
+    session = Session({"rewriter": rewriter})
+    contexts = [AttackContext(session, seed, "text", None) for seed in range(400)]
+    drawn = [session.run(control.suppressed(text, ctx)) for ctx in contexts]
+    assert {len(set(ids)) for ids in drawn} == {len(guided)} == {5}
+    counts = Counter(token for ids in drawn for token in ids)
+    assert counts.keys() == set(session.model("rewriter").tokenizer.encode(text))
+    assert all(160 < count < 240 for count in counts.values())  # 200, within 4 deviations
 
 
 def test_a_strong_bias_keeps_those_tokens_out_of_the_rewrite(attacked, rewriter):

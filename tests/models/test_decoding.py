@@ -181,3 +181,33 @@ def test_text_that_spells_a_control_token_stays_text(tmp_path):
     ids = words.encode_chat(hostile, "Rewrite.")
     assert [token for token in ids if token in words.special_ids] == [1, 0, 1, 0, 1]
     assert hostile in words.decode(ids)
+
+
+@pytest.mark.parametrize("width", [1024, 1000])
+def test_a_wide_row_is_drawn_as_its_cumulative_sum_says(width):
+    random = np.random.default_rng(0)
+    probs = random.dirichlet(np.full(width, 0.2), 200).astype(np.float32)
+    probs[:, 256:600] = probs[:, -1] = 0
+    probs /= probs.sum(1, keepdims=True)
+    uniform = np.array([0, 1 - 2**-53, *random.random(198)])
+    sums = probs.astype(float).cumsum(1)
+    expected = (sums / sums[:, -1:] <= uniform[:, None]).sum(1)
+    ids = torch.arange(width).expand(200, -1)
+    drawn = draw(ids, torch.from_numpy(probs), torch.from_numpy(uniform)).numpy()
+    assert np.delete(drawn == expected, 1).all()
+    assert (probs[np.arange(200), drawn] > 0).all()
+
+
+def test_a_bias_rule_steers_its_own_row_from_what_was_written(generator):
+    class Counting:
+        identity = "counting"
+
+        def __call__(self, written):
+            return {written[-1] + 1 if written else 10: 100.0}
+
+    jobs = [
+        lambda m, rule=rule: m.chat(SHORT, max_tokens=4, rule=rule) for rule in (None, Counting())
+    ]
+    plain, steered = together(generator, *jobs)
+    assert steered.tokens == (10, 11, 12, 13)
+    assert plain.tokens == together(generator, jobs[0])[0].tokens

@@ -20,11 +20,13 @@ KNOWN = {
     # From Hwang, Park and Ok (2026).
     "meta-llama/llama-3.1-8b-instruct": Known("whole", -4.0),
     "meta-llama/llama-3.1-70b-instruct": Known("whole", -4.0),
+    "openai:gpt-4o-mini": Known("whole", -11.0),
 }
 
 
 def known_settings(rewriter: ModelClient) -> Known | None:
-    return KNOWN.get(rewriter.name.lower().partition("@")[0])
+    name = rewriter.name.lower().partition("@")[0]
+    return KNOWN.get(name.replace("/meta-llama-", "/llama-"))  # the hub knows both spellings
 
 
 def window_for(rewriter: ModelClient) -> Window:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from typing import ClassVar, Literal, Self
+from itertools import accumulate
+from typing import ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field
 
@@ -28,8 +29,18 @@ PREAMBLE = re.compile(
 )
 
 
+class Part(NamedTuple):
+    """One window of a source, without the whitespace around it."""
+
+    text: str
+    number: int
+    start: int
+
+
 class Rewriting(Attack):
     headline: ClassVar[tuple[str, ...]] = ("window",)
+    context_per_token: ClassVar[float] = 2.5
+    """The room that each token of a window takes, in a request and a longer reply."""
 
     rewriter: str = "default"
     """The model that rewrites; by default, the run's."""
@@ -51,7 +62,7 @@ class Rewriting(Attack):
         text: str,
         ctx: AttackContext,
         instructions: str,
-        rewrite: Callable[[str, int], Awaitable[Completion]],
+        rewrite: Callable[[Part], Awaitable[Completion]],
     ) -> str:
         """Apply `rewrite` to each window, and join the replies with the source's own spacing."""
         if not text.strip():
@@ -59,8 +70,14 @@ class Rewriting(Attack):
         model = ctx.model(self.rewriter)
         runs = sentence_runs(text, WINDOW_WORDS) if self.window == "sentences" else [text]
         spare = len(model.tokenizer.encode_chat("", instructions))
-        windows = [part for run in runs for part in _fitting(run, model, spare)]
-        replies = await asyncio.gather(*(rewrite(w.strip(), i) for i, w in enumerate(windows)))
+        windows = [part for run in runs for part in self._fitting(run, model, spare)]
+        ends = accumulate(map(len, windows))
+        replies = await asyncio.gather(
+            *(
+                rewrite(Part(window.strip(), number, end - len(window.lstrip())))
+                for number, (window, end) in enumerate(zip(windows, ends, strict=True))
+            )
+        )
         ctx.output_from(replies)
         ctx.record(raw=[str(reply) for reply in replies])
 
@@ -78,24 +95,21 @@ class Rewriting(Attack):
             parts.append(before + body + after)
         return "".join(parts)
 
-    def reply_cap(self, window: str, model: ModelClient) -> int:
-        if self.window == "whole":
-            return self.max_tokens
+    def proportionate_cap(self, window: str, model: ModelClient) -> int:
         return min(self.max_tokens, 2 * len(model.tokenizer.encode(window)) + 24)
+
+    def _fitting(self, window: str, model: ModelClient, spare: int) -> list[str]:
+        """Split a window until the context has room for it. Nothing is dropped."""
+        needed = spare + self.context_per_token * len(model.tokenizer.encode(window))
+        if model.context_length is None or needed <= model.context_length:
+            return [window]
+        parts = halves(window)
+        if spare >= model.context_length or not all(part.strip() for part in parts):
+            return [window]  # the model call then says what does not fit
+        return [piece for part in parts for piece in self._fitting(part, model, spare)]
 
 
 def strip_preamble(reply: str, source: str) -> str:
     """Drop an opening such as "Here is the rewritten text:", unless the source opens so too."""
     preamble = None if PREAMBLE.match(source) else PREAMBLE.match(reply)
     return reply[preamble.end() if preamble else 0 :].strip()
-
-
-def _fitting(window: str, model: ModelClient, spare: int) -> list[str]:
-    """Split a window until the context has room for it and a longer reply. Nothing is dropped."""
-    needed = spare + 2.5 * len(model.tokenizer.encode(window))
-    if model.context_length is None or needed <= model.context_length:
-        return [window]
-    parts = halves(window)
-    if spare >= model.context_length or not all(part.strip() for part in parts):
-        return [window]  # the model call then says what does not fit
-    return [piece for part in parts for piece in _fitting(part, model, spare)]

@@ -1,11 +1,11 @@
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from pydantic import Field
 
-from wmbench.attacks.rewriting import Rewriting
+from wmbench.attacks.rewriting import Part, Rewriting
 from wmbench.models.trace import Completion
 from wmbench.plugins.attack import AttackContext
 
@@ -36,20 +36,16 @@ class Vanilla(Rewriting):
         return await self.rewrite_windows(text, ctx, self.wording, partial(self.paraphrase, ctx))
 
     async def paraphrase(
-        self,
-        ctx: AttackContext,
-        window: str,
-        index: int,
-        attempt: int = 0,
-        bias: Mapping[int, float] | None = None,
+        self, ctx: AttackContext, part: Part, attempt: int = 0, **steering: Any
     ) -> Completion:
         model = ctx.model(self.rewriter)
+        whole = self.window == "whole"
         return await model.chat(
-            self.message.replace("{text}", window),
+            self.message.replace("{text}", part.text),
             system=self.instruction,
             temperature=self.temperature,
             top_p=self.top_p,
-            max_tokens=self.reply_cap(window, model),
-            seed=ctx.seed(index, attempt),
-            bias=bias,
+            max_tokens=self.max_tokens if whole else self.proportionate_cap(part.text, model),
+            seed=ctx.seed(part.number, attempt),
+            **steering,
         )

@@ -2,28 +2,24 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from wmbench.data.bundled import corpus_file
+from wmbench.data.c4 import C4Passages
+from wmbench.data.passage import Passage
 from wmbench.errors import InputError
 
 BUILTIN = "builtin"
+C4 = "c4"
 MAX_CHARACTERS = 1_000_000
 
 
-@dataclass(frozen=True)
-class Passage:
-    prompt: str
-    continuation: str | None
-    place: str
-    """Where it stands, for error messages."""
-
-
-def load_passages(source: str) -> list[Passage]:
+def load_passages(source: str) -> Sequence[Passage]:
+    if source == C4:
+        return C4Passages()
     return read_file(corpus_file("passages") if source == BUILTIN else Path(source).expanduser())
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
@@ -15,7 +15,7 @@ from wmbench.models.batching import length_buckets, tokens_per_pass
 from wmbench.models.cache import Arrays
 from wmbench.models.hardware import batch_bytes
 from wmbench.models.model import Model
-from wmbench.models.rules import Rule
+from wmbench.models.rules import BiasRule, Rule
 from wmbench.models.settings import Sampling
 from wmbench.models.tokenizer import Ids
 from wmbench.models.trace import TRACE_WIDTH
@@ -73,12 +73,13 @@ class Generate(Call):
     rules: tuple[Rule, ...] = ()
     """One is drawn at each step, which samples the mean of their distributions."""
     bias: tuple[tuple[int, float], ...] = ()
+    bias_rule: BiasRule | None = None
     traced: bool = False
 
     writes = True
 
     def content(self) -> Any:
-        rules = [rule.identity for rule in self.rules]
+        rules = [rule.identity for rule in (*self.rules, self.bias_rule) if rule]
         settings = (self.max_tokens, self.sampling.model_dump(), self.fixed_length, self.traced)
         return self.prompt, settings, self.seed, rules, self.bias
 
@@ -168,6 +169,43 @@ class Choose(Call):
             logits = network.stepper(network, [call.prompt for call in calls], 1).first()
             probs = logits.float().softmax(1).cpu().numpy()
         results = {i: {"probs": probs[i, list(call.options)]} for i, call in enumerate(calls)}
+        yield sum(call.size for call in calls), results
+
+
+@dataclass(frozen=True, eq=False)
+class Classify(Call):
+    """The probability of each label for a pair of texts, cut if they are too long."""
+
+    first: str
+    second: str
+
+    def content(self) -> Any:
+        return self.first, self.second
+
+    @property
+    def size(self) -> int:
+        return 4 + (len(self.first) + len(self.second)) // 4
+
+    def load(self) -> object:
+        return self.model.classifier
+
+    @classmethod
+    def batches(cls, calls: Sequence[Self]) -> Iterator[list[Self]]:
+        return length_buckets(calls, lambda c: c.size, 2 * tokens_per_pass(calls[0].model.device))
+
+    @classmethod
+    def run(cls, calls: Sequence[Self]) -> Progress:
+        model = calls[0].model
+        backend = model.tokenizer.backend
+        limit = min(backend.model_max_length, model.context_length or backend.model_max_length)
+        pairs = [(call.first, call.second) for call in calls]
+        encode = partial(backend, pairs, split_special_tokens=True, verbose=False)
+        cut = [len(ids) > limit for ids in encode()["input_ids"]]
+        inputs = encode(truncation=any(cut), max_length=limit if any(cut) else None, padding=True)
+        with torch.inference_mode():
+            logits = model.classifier(**inputs.convert_to_tensors("pt").to(model.device)).logits
+        probs = logits.float().softmax(1).cpu().numpy()
+        results = {i: {"probs": probs[i], "cut": np.array([cut[i]])} for i in range(len(calls))}
         yield sum(call.size for call in calls), results
 
 

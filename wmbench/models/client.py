@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wmbench.errors import InputError, validated
 from wmbench.lazy import np, torch
 from wmbench.models.cache import Arrays
-from wmbench.models.calls import Call, Choose, Embed, Generate, Read
+from wmbench.models.calls import Call, Choose, Classify, Embed, Generate, Read
 from wmbench.models.model import Model
-from wmbench.models.rules import Rule
+from wmbench.models.rules import BiasRule, Rule
 from wmbench.models.settings import Sampling
 from wmbench.models.tokenizer import Ids, Tokenizer
 from wmbench.models.trace import Completion, Trace
@@ -33,7 +33,15 @@ class CallLog:
         self.completions: list[Completion] = []
 
 
+class Classification(NamedTuple):
+    probs: dict[str, float]
+    """By label, in lower case."""
+    truncated: bool
+
+
 class ModelClient:
+    is_remote = False
+
     def __init__(
         self, session: Session, model: Model, seed: int = 0, log: CallLog | None = None
     ) -> None:
@@ -64,6 +72,7 @@ class ModelClient:
         max_tokens: int = 1024,
         seed: int | None = None,
         bias: Mapping[int, float] | None = None,
+        rule: BiasRule | None = None,
         **sampling: Any,
     ) -> Completion:
         """The reply to one message. `sampling` takes `temperature`, `top_k` and `top_p`."""
@@ -77,6 +86,7 @@ class ModelClient:
             validated(Sampling, sampling, "sampling"),
             self._seed if seed is None else seed,
             bias=tuple(sorted((int(t), float(b)) for t, b in (bias or {}).items() if b)),
+            bias_rule=rule,
             traced=self._log is not None,
         )
         return await self._generate(call, self.tokenizer.decode)
@@ -135,6 +145,17 @@ class ModelClient:
         found = await self._call(Choose(self._model, prompt, sum(groups, ())))
         owners = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
         return np.bincount(owners, found["probs"], len(groups))
+
+    @property
+    def labels(self) -> list[str]:
+        """A classifier's, in its own order."""
+        names = self._model.config.id2label
+        return [names[index].lower() for index in sorted(names)]
+
+    async def classify(self, first: str, second: str) -> Classification:
+        found = await self._call(Classify(self._model, first, second))
+        probs = dict(zip(self.labels, found["probs"].tolist(), strict=True))
+        return Classification(probs, bool(found["cut"][0]))
 
     async def embed(self, text: str, *, recent: bool = False) -> np.ndarray:
         return (await self._call(Embed(self._model, text, recent)))["vector"]

@@ -98,6 +98,7 @@ class _Batch:
         if self.offsets is None:
             self.offsets = self._offsets(logits.shape[1])
         logits = logits.to(torch.float32, copy=True).add_(self.offsets)
+        self._add_rule_biases(logits)
         groups = defaultdict(list)
         for row, index in enumerate(self.live):
             groups[self.kinds[index][self.picks[index][self.written]]].append(row)
@@ -107,6 +108,20 @@ class _Batch:
             self.history[rows, column] = self._sample_rows(logits[rows], rows, *self.recipes[kind])
         self.written += 1
         return self.history[:, column]
+
+    def _add_rule_biases(self, logits: Tensor) -> None:
+        rules = [self.calls[index].bias_rule for index in self.live]
+        if not any(rules):
+            return
+        replies = self.history[:, self.start : self.start + self.written].tolist()
+        entries = [
+            (row, token, value)
+            for row, (rule, reply) in enumerate(zip(rules, replies, strict=True))
+            for token, value in (rule(reply) if rule else {}).items()
+            if token < logits.shape[1]
+        ]
+        rows, tokens, values = torch.from_numpy(np.reshape(entries, (-1, 3))).to(self.device).T
+        logits[rows.long(), tokens.long()] += values.float()
 
     def _sample_rows(
         self, logits: Tensor, rows: slice | Tensor, sampling: Sampling, rule: Rule | None

@@ -14,6 +14,8 @@ from wmbench.lazy import torch
 
 DTYPES = ("float32", "bfloat16", "float16")
 CPU_BATCH_BYTES = 1_300_000_000
+USABLE_MEMORY = 0.85
+"""The most of a device's memory that weights may take: batches need the rest."""
 
 
 def pick_device(name: str | None) -> torch.device:
@@ -51,6 +53,25 @@ def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()
+
+
+def require_memory(
+    name: str, parameters: int, dtype: torch.dtype, device: torch.device, alternative: str
+) -> None:
+    """Refuse weights that cannot fit, before they are downloaded."""
+    import psutil
+
+    if device.type == "cuda":
+        total, place = torch.cuda.get_device_properties(device).total_memory, "GPU"
+    else:
+        total, place = psutil.virtual_memory().total, "machine"
+    if (needed := parameters * dtype.itemsize) > USABLE_MEMORY * total:
+        halved = dtype.itemsize > 2 and needed / 2 <= USABLE_MEMORY * total
+        raise InputError(
+            f"'{name}' cannot fit: its {parameters / 1e9:.1f}B parameters take "
+            f"{needed / 1e9:.0f} GB in {str(dtype).removeprefix('torch.')}, and this {place} has "
+            f"{total / 1e9:.0f} GB; {'--dtype bfloat16 halves that, or ' * halved}{alternative}"
+        )
 
 
 def batch_bytes(device: torch.device) -> int:

@@ -4,7 +4,7 @@ import hashlib
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,14 @@ class Checkpoint:
     location: str
     commit: str | None
     """The hub revision; None for a folder."""
+    tokenizer: "Checkpoint | None" = None
+    """Where its tokenizer is, if it has none of its own."""
 
     @cached_property
     def revision(self) -> str:
         """The commit, or a digest of the folder's files: new weights never meet old results."""
+        if self.tokenizer:
+            return f"{replace(self, tokenizer=None).revision}+{self.tokenizer.revision}"
         if self.commit:
             return self.commit
         contents = []  # a sentence encoder keeps its last layers in subfolders
@@ -46,12 +50,18 @@ class Checkpoint:
 
 
 def locate(name: str) -> Checkpoint:
-    """Resolve a folder, a hub id or `id@revision`. A copy already downloaded needs no network."""
+    """Resolve a folder, a hub id or `id@revision`. A copy already downloaded needs no network.
+
+    `weights+tokenizer` takes the two from different places.
+    """
     folder = Path(name).expanduser()
     if (folder / "config.json").is_file():
         return Checkpoint(str(folder), None)
     if folder.exists():
         raise InputError(f"'{name}' is not a model folder: it holds no config.json")
+    if "+" in name:
+        weights, _, tokenizer = name.rpartition("+")
+        return replace(locate(weights), tokenizer=locate(tokenizer))
 
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 

@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, Any
 from wmbench.digests import digest
 from wmbench.errors import InputError
 from wmbench.lazy import torch, transformers
-from wmbench.models.hardware import pick_device, pick_dtype, return_free_memory
+from wmbench.models.hardware import pick_device, pick_dtype, require_memory, return_free_memory
 from wmbench.models.hub import locate
 from wmbench.models.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from wmbench.models.network import Network
+
+LOADED_FORMS = ("network", "encoder", "classifier")
+WORTH_COUNTING = 1e9
 
 
 class Model:
@@ -34,7 +37,8 @@ class Model:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        backend = self.checkpoint.load(transformers.AutoTokenizer.from_pretrained, "tokenizer")
+        files = self.checkpoint.tokenizer or self.checkpoint
+        backend = files.load(transformers.AutoTokenizer.from_pretrained, "tokenizer")
         tokenizer = Tokenizer(backend)
         if tokenizer.size <= len(tokenizer.special_ids):  # what transformers makes from no files
             raise InputError(f"model '{self.name}' has no tokenizer files")
@@ -57,15 +61,31 @@ class Model:
         pack_weights(encoder)
         return encoder
 
+    @cached_property
+    def classifier(self) -> Any:
+        from wmbench.models.packing import pack_weights
+
+        module = self.load_weights(transformers.AutoModelForSequenceClassification, "a classifier")
+        pack_weights(module)
+        return module
+
+    def load_weights(self, auto: Any, kind: str) -> Any:
+        module, report = self.checkpoint.load(
+            auto.from_pretrained, "weights", dtype=self.dtype, output_loading_info=True
+        )
+        if missing := sorted(report["missing_keys"]):  # they would be left random
+            raise InputError(f"'{self.name}' is not {kind}: it lacks {missing[0]}")
+        return module.to(self.device).eval().requires_grad_(False)
+
     @property
     def is_loaded(self) -> bool:
-        return "network" in vars(self) or "encoder" in vars(self)
+        return any(form in vars(self) for form in LOADED_FORMS)
 
     def release(self) -> None:
         """Free the weights. They load again if needed."""
         if self.is_loaded:
-            vars(self).pop("network", None)
-            vars(self).pop("encoder", None)
+            for form in LOADED_FORMS:
+                vars(self).pop(form, None)
             gc.collect()
             torch.cuda.empty_cache()
             return_free_memory()
@@ -93,12 +113,21 @@ class Model:
 
     @cached_property
     def parameters(self) -> int:
-        """A rough count from the configuration, for estimates of time and memory."""
+        """For estimates of time and memory. A small model's count is rough."""
         width, layers = self._setting("hidden_size"), self._setting("num_hidden_layers")
         inner = self._setting("d_ff") or self._setting("intermediate_size") or 4 * width
         stacks = 2 if self.config.is_encoder_decoder else 1
         per_layer = width * (3 * width + int(2.5 * inner))
-        return max(1, stacks * layers * per_layer + self._setting("vocab_size") * width)
+        rough = max(1, stacks * layers * per_layer + self._setting("vocab_size") * width)
+        if rough < WORTH_COUNTING:
+            return rough
+        with torch.device("meta"):
+            return transformers.AutoModel.from_config(self.config).num_parameters()
+
+    def check_memory(self) -> None:
+        require_memory(
+            self.name, self.parameters, self.dtype, self.device, "choose a smaller model"
+        )
 
     @cached_property
     def cache_bytes_per_token(self) -> int:

@@ -11,7 +11,6 @@ import torch
 import transformers
 from torch import Tensor
 
-from wmbench.errors import InputError
 from wmbench.models.attention import use_grouped_attention
 from wmbench.models.buffered import BufferedStepper
 from wmbench.models.graphed import GraphedStepper
@@ -31,7 +30,7 @@ TRIAL_TEXT = (
 
 class Network:
     def __init__(self, module: Any, trial: Ids) -> None:
-        self.module = module.eval().requires_grad_(False)
+        self.module = module
         self.device: torch.device = module.device
         self.dtype: torch.dtype = module.dtype
         self.is_seq2seq: bool = module.config.is_encoder_decoder
@@ -49,12 +48,8 @@ class Network:
             auto = (
                 transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
             )
-            module, report = model.checkpoint.load(
-                auto.from_pretrained, "weights", dtype=model.dtype, output_loading_info=True
-            )
-            if missing := sorted(report["missing_keys"]):  # they would be left random
-                raise InputError(f"'{model.name}' is not a language model: it lacks {missing[0]}")
-            return cls(module.to(model.device), model.tokenizer.encode_prompt(TRIAL_TEXT))
+            module = model.load_weights(auto, "a language model")
+            return cls(module, model.tokenizer.encode_prompt(TRIAL_TEXT))
 
         network = plain()
         return network if network.tune() else plain()

@@ -3,6 +3,7 @@ rows share no state, and rolling a row back needs no help from the rule."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -66,3 +67,14 @@ class Rule(Protocol):
 
     def reweight(self, probs: Tensor, step: Step) -> Tensor:
         """New probabilities, after temperature and truncation."""
+
+
+class BiasRule(Protocol):
+    """An attack's logit bias that follows the reply. It is added to any fixed bias."""
+
+    @property
+    def identity(self) -> str:
+        """Changes whenever the rule's behaviour might."""
+
+    def __call__(self, written: Sequence[int]) -> Mapping[int, float]:
+        """The bias on the token after those `written` so far."""

@@ -30,6 +30,14 @@ class Plugin(BaseModel):
 
         return name_of(type(self))
 
+    @property
+    def label(self) -> str:
+        """What its rows are called, before any swept values."""
+        return self.name
+
+    def check_machine(self, device: str, dtype: str) -> None:
+        """Raise `InputError` if it cannot run here. This is called before any download."""
+
     def workload(self) -> Mapping[str, float]:
         """The models it uses, each with the tokens that it processes per token of text.
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import cycle, islice
 from typing import TYPE_CHECKING, Literal
 
-from wmbench.data.passages import Passage
+from wmbench.data.passage import Passage
 from wmbench.records import Negative
 from wmbench.runner.task import Negatives, Task
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike, fspath
 from typing import Any
 
-from wmbench.data.passages import Passage, load_passages
+from wmbench.data.passage import Passage
+from wmbench.data.passages import load_passages
 from wmbench.errors import InputError, unknown
 from wmbench.plugins import registry
 from wmbench.plugins.attack import Attack
@@ -25,7 +26,7 @@ BASES: tuple[type[Any], ...] = (Watermark, Attack, Metric)
 @dataclass(frozen=True)
 class Plan:
     task: Task
-    passages: list[Passage]
+    passages: Sequence[Passage]
     watermarks: dict[str, Watermark]
     """By label."""
     detectors: dict[str, Watermark]
@@ -35,7 +36,7 @@ class Plan:
     cells: list[CellSpec]
 
     @property
-    def prompts(self) -> list[Passage]:
+    def prompts(self) -> Sequence[Passage]:
         return self.passages[: self.task.samples]
 
     @property
@@ -69,7 +70,8 @@ def make_plan(
         return found
 
     watermarks = variants(BASES[0], listed(BASES[0], "watermarks"), defaults, settings)
-    attacks = variants(BASES[1], [CONTROL, *listed(BASES[1], "attacks")], defaults, settings)
+    chosen_attacks = [_or_stand_in(item, task, settings) for item in listed(BASES[1], "attacks")]
+    attacks = variants(BASES[1], [CONTROL, *chosen_attacks], defaults, settings)
     metrics = _metrics(listed(BASES[2], "metrics"), defaults, settings)
     if not watermarks:
         raise InputError("no watermark was chosen; see `wmbench list watermarks`")
@@ -105,9 +107,30 @@ def make_plan(
                     reason=reason,
                 )
             )
-    groups = {"watermarks": watermarks, "attacks": attacks, "metrics": metrics}
-    task = task.model_copy(update=_as_task(groups, with_own_parameters))
+    groups: dict[str, Mapping[str, Plugin]] = {
+        "watermarks": watermarks,
+        "attacks": attacks,
+        "metrics": metrics,
+    }
+    stand_ins = {real: None if real in used else other for real, other in task.stand_ins.items()}
+    # What the user names is required, whatever the task says.
+    optional = [
+        name
+        for name in task.optional
+        if any(
+            chosen.get(k) is None and name in {p.name for p in groups[k].values()} for k in groups
+        )
+    ]
+    resolved = _as_task(groups, with_own_parameters)
+    task = task.model_copy(update=resolved | {"stand_ins": stand_ins, "optional": optional})
     return Plan(task, passages, watermarks, detectors, attacks, metrics, cells)
+
+
+def _or_stand_in(item: str | Attack, task: Task, settings: Settings) -> str | Attack:
+    """Whoever gives the real attack a parameter means the real attack."""
+    if not isinstance(item, str) or (name := registry.normalise(item)) in settings:
+        return item
+    return task.stand_ins.get(name) or item
 
 
 def _as_task(

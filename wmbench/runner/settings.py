@@ -71,10 +71,12 @@ def _sweeps(values: Mapping[str, Any]) -> dict[str, list[Any]]:
 
 def _label(plugin: Plugin, others: Sequence[Plugin]) -> str:
     """Its name, with the parameters that tell it from its namesakes."""
-    namesakes = [other.model_dump() for other in others if type(other) is type(plugin)]
+    namesakes = [
+        o.model_dump() for o in others if type(o) is type(plugin) and o.label == plugin.label
+    ]
     swept = [
         f"{field}={str(value).removesuffix('.0') if isinstance(value, float) else value}"
         for field, value in plugin.model_dump().items()
         if any(other[field] != value for other in namesakes)
     ]
-    return f"{plugin.name}({','.join(swept)})" if swept else plugin.name
+    return f"{plugin.label}({','.join(swept)})" if swept else plugin.label

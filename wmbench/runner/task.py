@@ -10,12 +10,13 @@ from pydantic import BaseModel, ConfigDict, Field
 from wmbench.data.bundled import tasks_folder
 from wmbench.data.passages import BUILTIN
 from wmbench.errors import InputError, describe, unknown, validated
+from wmbench.models.api.settings import ApiSettings
 from wmbench.models.settings import Sampling
 from wmbench.plugins.registry import normalise
 from wmbench.records.schema import Published
 
 DEFAULT_TASK = "quick"
-SECTIONS = ("sampling", "negatives")
+SECTIONS = ("sampling", "negatives", "api")
 """Groups of the task's own settings, which `--set` reaches as it does a plugin's."""
 Entry = str | dict[str, dict[str, Any]]
 """A plugin's name, or one row with parameters of its own: `{kgw: {key: 1, delta: 4}}`."""
@@ -44,12 +45,15 @@ class Task(BaseModel):
     seed: int = 0
     sampling: Sampling = Sampling()
     negatives: Negatives = Negatives()
+    api: ApiSettings = ApiSettings()
     watermarks: list[Entry]
     attacks: list[Entry]
     metrics: list[Entry]
     set: dict[str, dict[str, Any]] = {}
     stand_ins: dict[str, str | None] = {}
     """By attack: the one that runs in its place, under its own name."""
+    optional: list[str] = []
+    """Attacks and metrics that are left out, with a warning, where their models cannot run."""
     published: Published | None = None
     device: str = "auto"
     dtype: str = "auto"
