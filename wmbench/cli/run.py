@@ -24,9 +24,12 @@ def run(
         str | None, _option("The generator: a hub id or a folder.", "MODEL", "--model")
     ] = None,
     rewriter: Annotated[
-        str | None, _option("The model that attacks rewrite with.", "MODEL")
+        str | None,
+        _option("What attacks rewrite with: a hub id, a folder or PROVIDER:MODEL.", "MODEL"),
     ] = None,
-    judge: Annotated[str | None, _option("The model that rates the meaning.", "MODEL")] = None,
+    judge: Annotated[
+        str | None, _option("What rates the meaning, named in the same ways.", "MODEL")
+    ] = None,
     settings: Annotated[
         list[str] | None,
         _option(

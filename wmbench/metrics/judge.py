@@ -1,9 +1,12 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
+from wmbench.models.api.client import ApiClient
+from wmbench.models.api.errors import CallFailed
 from wmbench.plugins.intervals import mean
 from wmbench.plugins.metric import Metric, MetricContext, Pair, Undefined
 from wmbench.records import Check
@@ -11,12 +14,26 @@ from wmbench.records import Check
 CHECK_PAIRS = 20
 MIN_GAP = 1.5
 MIN_ANSWER_MASS = 0.5
+ANSWER_TOKENS = 64
+REMINDER = "Give the answer alone, with no other words."
+# A digit must fill its line: "1. Both texts..." opens a list, and "3-4" or "4/10" is no rating.
+_ANSWER = re.compile(
+    r"[\s*\"'`#]*(?:(?:rating|score|answer)[\s*]*:[\s*\"'`]*)?"
+    r"(?:(?P<digit>\d)(?: ?/ ?5| out of 5)?[ .*\"'`\r]*$|(?P<word>[a-z]+)[ *\"'`\r]*(?:[.,!]|$))",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 class Rubric(NamedTuple):
     question: str
     answers: dict[int, tuple[str, ...]]
     """The spellings of each rating."""
+
+    def read(self, reply: str) -> int | None:
+        """The rating that a reply opens with."""
+        found = _ANSWER.match(reply)
+        said = found and (found["digit"] or found["word"]).lower()
+        return next((rating for rating, own in self.answers.items() if said in own), None)
 
 
 RUBRICS = {
@@ -38,6 +55,7 @@ class Judge(Metric):
 
     headline = ("rubric",)
     limits = (1.0, 5.0)
+    model_access: ClassVar[str] = "text"
 
     model: str = "judge"
     """By default, the run's judge."""
@@ -53,12 +71,15 @@ class Judge(Metric):
         texts = ctx.unmarked_texts[:count]
         # From the far end of the list, since neighbouring rows of a file may be related.
         pairs = {"identical": texts, "unrelated": ctx.unmarked_texts[::-1][:count]}
+
+        async def rate(a: str, b: str) -> tuple[float, float]:
+            try:
+                return await self._rate(a, b, ctx)
+            except CallFailed:  # one lost answer does not condemn the judge
+                return 0.0, 0.0
+
         rated = await asyncio.gather(
-            *(
-                self._rate(a, b, ctx)
-                for other in pairs.values()
-                for a, b in zip(texts, other, strict=True)
-            )
+            *(rate(a, b) for other in pairs.values() for a, b in zip(texts, other, strict=True))
         )
         halves = (rated[: len(texts)], rated[len(texts) :])
         ratings = [[r for r, mass in half if mass >= MIN_ANSWER_MASS] for half in halves]
@@ -78,13 +99,22 @@ class Judge(Metric):
         rating, mass = await self._rate(pair.source, pair.text, ctx)
         if mass < MIN_ANSWER_MASS:
             raise Undefined("the judge gave no usable answer")
+        if isinstance(ctx.model(self.model), ApiClient):  # it shows no probabilities
+            return {"judge": rating}
         return {"judge": rating, "answer_mass": mass}
 
     async def _rate(self, source: str, text: str, ctx: MetricContext) -> tuple[float, float]:
         """The expected rating, and the probability that the answer was a rating at all."""
-        question, answers = RUBRICS[self.rubric]
+        question, answers = rubric = RUBRICS[self.rubric]
         a, b = (" ".join(t.replace('"', "'").split()) for t in (source, text))  # cannot unquote
         message = f'Text A: "{a}"\n\nText B: "{b}"\n\n{question}'
-        probs = await ctx.model(self.model).choose(message, list(answers.values()))
+        if isinstance(model := ctx.model(self.model), ApiClient):
+            # At temperature 0, the same message would get the same answer again.
+            for asked in (message, f"{message} {REMINDER}"):
+                reply = await model.chat(asked, temperature=0, max_tokens=ANSWER_TOKENS)
+                if (rating := rubric.read(reply)) is not None:
+                    return float(rating), 1.0
+            return 0.0, 0.0
+        probs = await model.choose(message, list(answers.values()))
         mass = float(probs.sum())
         return float(probs @ list(answers)) / mass if mass else 0.0, mass

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Mapping, Sequence
 
+from wmbench.models.api.errors import needs_local
 from wmbench.models.client import ModelClient
 from wmbench.plugins.intervals import quantile
 from wmbench.plugins.metric import Metric, MetricContext, Pair, Undefined
@@ -43,6 +44,8 @@ class Perplexity(Metric):
 
 
 async def perplexity(oracle: ModelClient, prompt: str, text: str) -> float:
+    if oracle.is_remote:  # its surprisal is another model's
+        raise needs_local(oracle.name, "perplexity")
     tokenizer = oracle.tokenizer
     # In its place after the prompt: on its own, SentencePiece would put a space before it.
     before, joined = tokenizer.encode(prompt), tokenizer.encode(prompt + text)

@@ -1,7 +1,8 @@
 """Turns many coroutines' model calls into few batches.
 
 Plugins handle one sample and await their calls. Whenever every coroutine is waiting, the queue is
-run in batches. Nothing depends on timing, so a fresh run forms the same batches again.
+run in batches. Nothing depends on timing, so a fresh run forms the same batches again: requests
+to an API travel meanwhile, and their replies are handed out together once the queue is empty.
 """
 
 from __future__ import annotations
@@ -16,6 +17,13 @@ from typing import Any, TypeVar
 
 from wmbench.errors import RunError
 from wmbench.lazy import torch
+from wmbench.models.api.client import ApiClient
+from wmbench.models.api.errors import needs_local
+from wmbench.models.api.exchange import Exchange
+from wmbench.models.api.model import ApiModel
+from wmbench.models.api.names import is_api_name
+from wmbench.models.api.reply import Reply
+from wmbench.models.api.settings import ApiSettings
 from wmbench.models.cache import Arrays, CallCache, default_cache_folder
 from wmbench.models.calls import Call
 from wmbench.models.client import CallLog, ModelClient
@@ -29,7 +37,7 @@ _ALIASES = {"default": "rewriter"}
 class Observer:
     """Hears what the models are doing. By default, says nothing."""
 
-    def worked(self, model: Model, tokens: int, cached: bool) -> None: ...
+    def worked(self, model: Model | ApiModel, tokens: int, cached: bool) -> None: ...
 
     def doing(self, activity: str) -> None: ...
 
@@ -43,9 +51,11 @@ class Session:
         keep_calls: bool = False,
         device: str | None = None,
         dtype: str | None = None,
+        api: ApiSettings | None = None,
     ) -> None:
         self.folder = folder or default_cache_folder()
-        self.cache = CallCache(self.folder if keep_calls else None)
+        self._calls_folder = self.folder if keep_calls else None
+        self.cache = CallCache(self._calls_folder)
         self.observer = Observer()
         self.models = {model.name: model for model in roles.values() if isinstance(model, Model)}
         self.computed = self.reused = 0
@@ -57,26 +67,51 @@ class Session:
         self._queue: dict[str, Call] = {}
         self._waiting: dict[str, list[asyncio.Future[Arrays]]] = {}
         self._interrupted = threading.Event()
+        self._api = api or ApiSettings()
+        self._api_models: dict[str, ApiModel] = {}
+        self._exchange: Exchange | None = None
 
     def resolve(self, name: str) -> str:
         return self._roles.get(_ALIASES.get(name, name), name)
 
     def model(self, name: str) -> Model:
-        """A model by its role in the run, hub id or folder."""
+        """A local model by its role in the run, hub id or folder."""
         role, name = _ALIASES.get(name, name), self.resolve(name)
+        if is_api_name(name):
+            raise needs_local(name, "the generator") if role == "generator" else needs_local(name)
         if name not in self.models:
             self.models[name] = Model(name, **self._placement)
         self.asked_for.add(role)
         return self.models[name]
 
+    def handle(self, name: str) -> Model | ApiModel:
+        """As `model`, but it may also be behind an API."""
+        if not is_api_name(full := self.resolve(name)):
+            return self.model(name)
+        self.asked_for.add(_ALIASES.get(name, name))
+        return self.api_model(full)
+
+    def api_model(self, name: str) -> ApiModel:
+        if name not in self._api_models:
+            self._api_models[name] = ApiModel(name, self._api, self.model(self._api.auxiliary))
+        return self._api_models[name]
+
     def client(self, name: str, seed: int = 0, log: CallLog | None = None) -> ModelClient:
-        return ModelClient(self, self.model(name), seed, log)
+        if isinstance(model := self.handle(name), ApiModel):
+            return ApiClient(self, model, _ALIASES.get(name, name), seed, log)
+        return ModelClient(self, model, seed, log)
+
+    @property
+    def exchange(self) -> Exchange:
+        self._exchange = self._exchange or Exchange(self._calls_folder, self._api.concurrency)
+        return self._exchange
 
     def release_models(self, keep: Iterable[str] = ()) -> None:
         for name in self.models.keys() - map(self.resolve, keep):
             self.models[name].release()
 
     def close(self) -> None:
+        self._close_exchange()
         self.release_models()
         self.cache.close()
 
@@ -116,19 +151,38 @@ class Session:
         return self._run_loop(work)
 
     def _run_loop(self, work: Coroutine[Any, Any, Result]) -> Result:
-        loop = asyncio.SelectorEventLoop(_IdleSelector(self._run_next_group))
+        loop = asyncio.SelectorEventLoop(_IdleSelector(self._use_idle_time))
         try:
             return loop.run_until_complete(work)
         finally:
             loop.set_exception_handler(lambda *_: None)  # the cause is already on its way up
             self._queue.clear()
             self._waiting.clear()
+            self._close_exchange()
             tasks = asyncio.all_tasks(loop)
             for task in tasks:
                 task.cancel()
             if tasks:
                 loop.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))
             loop.close()
+
+    def _close_exchange(self) -> None:
+        exchange, self._exchange = self._exchange, None
+        if exchange:
+            exchange.close()
+
+    def _use_idle_time(self) -> bool:
+        if self._run_next_group():
+            return True
+        if self._exchange is None:
+            return False
+        return self._exchange.finish_round(self._count_reply, self._interrupted)
+
+    def _count_reply(self, model: ApiModel, reply: Reply, cached: bool) -> None:
+        self.reused += cached
+        self.computed += not cached
+        tokens = (reply.prompt_tokens or 0) + (reply.completion_tokens or 0)
+        self.observer.worked(model, tokens, cached)
 
     def _recall(self, call: Call) -> Arrays | None:
         found = self.cache.get(call.key)

@@ -37,6 +37,7 @@ class Display(Monitor):
         self._row = self._bar.add_task("Looking up the models", total=1)
         self._began = self._shown_at = time.monotonic()
         self._shown_stage: Stage | None = None
+        self._named: set[str] = set()
 
     def __enter__(self) -> Self:
         if self._live:
@@ -78,8 +79,10 @@ class Display(Monitor):
             line = f"{duration(self.seconds_left)} left. {line}"
         if self._live:
             self._bar.update(self._row, completed=self.fraction, description=line)
-        else:
+        elif line not in self._named:
             self._say(f"{self.fraction:4.0%} {line}")
+            if self.stage is Stage.PREPARE:  # with no time left to show, a repeat says nothing
+                self._named.add(line)
 
     def _say(self, text: str) -> None:
         self._console.print(wrap(text) + "\n" * text.endswith("\n"))

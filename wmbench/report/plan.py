@@ -21,6 +21,12 @@ def show_plan(plan: Plan, preview: Preview) -> str:
         *(f"Does not apply: {cell.cell}; {cell.reason}" for cell in plan.cells if cell.reason),
         "Models:",
         *(f"  {name}: {state}" for name, state in preview.models.items()),
+        *(
+            f"API use of {name}: {usage.calls:,} calls, about {usage.prompt_tokens:,} prompt and "
+            f"{usage.completion_tokens:,} completion tokens, at one call a text. Sentence "
+            "windows, several steps, retries, calibration and a judge's check add to that."
+            for name, usage in preview.usage.items()
+        ),
         "Estimate: none until every model is available"
         if preview.seconds is None
         else f"Estimate: about {duration(preview.seconds)} with nothing cached",

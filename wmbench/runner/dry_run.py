@@ -1,4 +1,4 @@
-"""What a run would do, without loading weights or writing a file."""
+"""What a run would do, without loading weights, writing a file or contacting an API."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from wmbench.errors import InputError
-from wmbench.runner.execute import open_session
+from wmbench.runner.api_use import Usage, api_uses, expected_usage
+from wmbench.runner.execute import model_names, open_session
 from wmbench.runner.pipeline import Pipeline
 from wmbench.runner.plan import Plan
 from wmbench.runner.progress import Monitor, estimate
@@ -18,19 +19,21 @@ class Preview:
     """Each model's size and placement, or why it cannot be had."""
     seconds: float | None
     """None unless every model can be had."""
+    usage: dict[str, Usage]
+    """For each model behind an API."""
 
 
 def preview(plan: Plan) -> Preview:
     models, complete = {}, True
     with closing(open_session(plan, None, keep_calls=False)) as session:
-        for name in dict.fromkeys(map(session.resolve, plan.models)):
+        usage = expected_usage(api_uses(plan, session), plan.task)
+        for name in model_names(plan, session):
             try:
-                models[name] = session.model(name).summary()
+                models[name] = session.handle(name).summary()
             except InputError as error:
                 models[name], complete = f"NOT AVAILABLE: {error}", False
         if not complete:
-            return Preview(models, None)
+            return Preview(models, None, usage)
         pipeline = Pipeline(plan, session, Monitor())
-        return Preview(
-            models, sum(estimate(plan, session, len(pipeline.negative_prompts)).values())
-        )
+        seconds = sum(estimate(plan, session, len(pipeline.negative_prompts)).values())
+        return Preview(models, seconds, usage)

@@ -10,6 +10,8 @@ from typing import Any
 
 from wmbench.digests import code_digest, digest
 from wmbench.errors import InputError
+from wmbench.models.api.model import ApiModel, served_revision
+from wmbench.models.api.names import is_api_name
 from wmbench.models.hub import locate
 from wmbench.models.session import Session
 from wmbench.plugins.base import Plugin
@@ -33,7 +35,7 @@ RUN_FILES = ("samples.jsonl", "negatives.jsonl", "results.json", "leaderboard.md
 
 def fingerprints(plan: Plan, session: Session) -> list[str]:
     def plugin(used: Plugin) -> Any:
-        models = [session.model(name).identity for name in used.workload()]
+        models = [session.handle(name).identity for name in used.workload()]
         return used.model_dump(mode="json"), code_digest(type(used)), models
 
     settings = plan.task.model_dump(
@@ -79,6 +81,8 @@ def _revision(session: Session, role: str) -> str | None:
     if name in session.models:
         return session.models[name].checkpoint.revision
     try:
+        if is_api_name(name):
+            return served_revision(name)
         return locate(name).revision
     except InputError:
         return None
@@ -86,10 +90,9 @@ def _revision(session: Session, role: str) -> str | None:
 
 def describe_run(pipeline: Pipeline, prints: list[str]) -> Manifest:
     plan, session = pipeline.plan, pipeline.session
-    used = {name: session.model(name) for name in session.asked_for}
     return Manifest(
         task=plan.task.model_dump(mode="json"),
-        models={name: used[name].describe() for name in sorted(used)},
+        models={role: _described(session, role) for role in sorted(session.asked_for)},
         data={
             "source": plan.task.prompts,
             "digest": _data_digest(plan),
@@ -111,6 +114,11 @@ def describe_run(pipeline: Pipeline, prints: list[str]) -> Manifest:
         versions={package: _version(package) for package in PACKAGES},
         fingerprints=prints,
     )
+
+
+def _described(session: Session, role: str) -> dict[str, Any]:
+    model = session.handle(role)
+    return model.describe(role) if isinstance(model, ApiModel) else model.describe()
 
 
 def _spec(plugin: Plugin, **more: Any) -> PluginSpec:

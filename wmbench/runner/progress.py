@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from enum import Enum
 
+from wmbench.models.api.model import ApiModel
 from wmbench.models.hardware import flops
 from wmbench.models.model import Model
 from wmbench.models.session import Observer, Session
@@ -13,6 +14,8 @@ from wmbench.runner.plan import Plan
 
 # The share of its peak matrix speed that a device reaches over a whole run, roughly.
 EFFICIENCY = {"cpu": 0.4, "cuda": 0.05}
+# A guess at one API request's tokens a second, read and written. The pace so far corrects it.
+API_SPEED = 100
 
 
 class Stage(Enum):
@@ -23,8 +26,10 @@ class Stage(Enum):
     MEASURE = "Measuring"
 
 
-def cost(model: Model, tokens: float) -> float:
+def cost(model: Model | ApiModel, tokens: float) -> float:
     """Expected seconds."""
+    if isinstance(model, ApiModel):
+        return tokens / (API_SPEED * model.settings.concurrency)
     speed = flops(model.device, model.dtype) * EFFICIENCY[model.device.type]
     return 2 * model.parameters * tokens / speed
 
@@ -35,7 +40,7 @@ def estimate(plan: Plan, session: Session, generated_negatives: int) -> dict[Sta
 
     def per_text(plugin: Plugin) -> float:
         uses = plugin.workload().items()
-        return sum(cost(session.model(name), share * task.tokens) for name, share in uses)
+        return sum(cost(session.handle(name), share * task.tokens) for name, share in uses)
 
     cells = [cell for cell in plan.cells if cell.reason is None]
     detection = {label: per_text(scheme) for label, scheme in plan.watermarks.items()}
@@ -85,7 +90,7 @@ class Monitor(Observer):
         self.activity, self._last = activity, time.monotonic()
         self.changed()
 
-    def worked(self, model: Model, tokens: int, cached: bool) -> None:
+    def worked(self, model: Model | ApiModel, tokens: int, cached: bool) -> None:
         seconds, now = cost(model, tokens), time.monotonic()
         self._done[self.stage] += seconds
         if not cached:
@@ -107,7 +112,8 @@ class Monitor(Observer):
 
     @property
     def fraction(self) -> float:
-        return 1 - self._remaining / self.total if self.total else 0.0
+        # The two sums round differently, which can leave a hair below 0.
+        return max(0.0, 1 - self._remaining / self.total) if self.total else 0.0
 
     @property
     def seconds_left(self) -> float:
