@@ -41,8 +41,11 @@ def run_with(folder, text):
     ]
     attacks = {text: samples, "other": [sample(reasons={"judge": text})]}
     models = {"generator": {"id": text}}
+    row = {"label": text, "attack": text, "values": {text: 1.5}}
+    paper = {"source": text, "setting": text, "figure": text, "rows": [row]}
     folder.mkdir()
     run = stored(folder, attacks, [*METRICS, Extra()], watermark=text, models=models)
+    run.manifest.task["published"] = paper
     run.cells[0].reason = text  # a note then opens with the cell's label
     return run
 
@@ -101,7 +104,7 @@ def test_hostile_text_stays_one_field_and_no_formula_in_csv(both):
     hostile, harmless = (list(csv.reader(io.StringIO(report, newline=""))) for report in reports)
     assert list(map(len, hostile)) == list(map(len, harmless))
     assert text in {row[3].removeprefix("'") for row in hostile}
-    words = [field for row in hostile for field in (*row[:5], row[-1])]
+    words = [field for row in hostile for field in (*row[:5], *row[9:])]
     assert not any(field.lstrip().startswith(("=", "+", "-", "@")) for field in words)
 
 
@@ -150,3 +153,4 @@ def test_the_report_command_imports_no_model_library(tmp_path):
         assert "bira" in done.stdout
         assert "wmbench" in imported
         assert imported.isdisjoint({"torch", "transformers", "sklearn"})
+        assert ("matplotlib" in imported) == (format == "html")

@@ -3,10 +3,29 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from wmbench.records import CellResult, Estimate
 
 MISSING = "-"
+AT_LENGTH = "tpr@1%:"
+"""With a number of tokens after it, the name of a figure."""
+
+
+class Table(NamedTuple):
+    """One beside the main tables, as plain text that each format escapes."""
+
+    title: str
+    caption: str
+    headings: list[str]
+    """Two for names, and then one for each value."""
+    groups: list[list[list[str]]]
+    """Rows that belong together."""
+    notes: list[str]
+
+    @property
+    def rows(self) -> list[list[str]]:
+        return [row for group in self.groups for row in group]
 
 
 @dataclass(frozen=True)
@@ -93,6 +112,19 @@ SECTIONS = {
         Column("perplexity_ratio", "Perplexity / source's"),
         Column("perplexity_plain", "Unwatermarked perplexity", ".1f"),
     ],
+    "Entailment": [
+        Column("nli", "NLI, weaker direction"),
+        Column("nli_forward", "Source entails rewrite"),
+        Column("nli_backward", "Rewrite entails source"),
+        *_rates(("nli_truncated", "Pairs truncated")),
+    ],
+    "Tokens to detect": [
+        Column("tokens_to_detect", "Median tokens to detect", ".0f"),
+        *_rates(
+            ("never_crossed", "Never detected at any length"),
+            ("fpr_sequential", "FPR of repeated looks"),
+        ),
+    ],
     "Outcomes": _rates(
         ("never_detected", "Source never detected"),
         ("still_detected", "Still detected"),
@@ -105,7 +137,7 @@ SECTIONS = {
     ),
 }
 BY_FIGURE = {column.figure: column for section in reversed(SECTIONS.values()) for column in section}
-_ONLY_IN_RECORDS = ("asr_gated@", "tpr_any@", "fpr_any@", "bound_azuma_p90", "bound_kl_p90")
+_NO_COLUMN = ("asr_gated@", AT_LENGTH, "tpr_any@", "fpr_any@", "bound_azuma_p90", "bound_kl_p90")
 
 
 def present(columns: Sequence[Column], cells: Sequence[CellResult]) -> list[Column]:
@@ -115,7 +147,7 @@ def present(columns: Sequence[Column], cells: Sequence[CellResult]) -> list[Colu
 def plugin_columns(cells: Sequence[CellResult]) -> list[Column]:
     """The figures of metrics that are not built in."""
     names = dict.fromkeys(name for cell in cells for name in cell.metrics)
-    others = [n for n in names if n not in BY_FIGURE and not n.startswith(_ONLY_IN_RECORDS)]
+    others = [n for n in names if n not in BY_FIGURE and not n.startswith(_NO_COLUMN)]
     return [Column(name, name, ".4g") for name in others]
 
 

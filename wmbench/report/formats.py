@@ -1,4 +1,4 @@
-"""The report formats by name, and the two that every run's folder holds."""
+"""The report formats by name, and those that every run's folder holds."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ from wmbench.errors import unknown
 from wmbench.records import Run
 from wmbench.records.run import write_file
 from wmbench.report import page, tables, terminal
+from wmbench.report.figures.folder import write_figures
 
 _ONE_BY_ONE = {"text": terminal.render, "md": tables.markdown, "latex": tables.latex}
 _TOGETHER = {"csv": tables.comma_separated, "html": page.html}
@@ -22,4 +23,4 @@ def render(runs: Sequence[Run], format: str) -> str:
 
 def write_reports(run: Run) -> None:
     write_file(run.path / "leaderboard.md", [render([run], "md")])
-    write_file(run.path / "report.html", [render([run], "html")])
+    write_file(run.path / "report.html", [page.html([run], write_figures)])

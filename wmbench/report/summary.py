@@ -1,12 +1,13 @@
-"""The words around the tables: the order of rows, the caption, the guide and the warnings."""
+"""The words around the tables: the order of rows, the guide, the footnotes and the warnings."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from wmbench.records import CellResult, CellSpec, Estimate, Manifest, PluginSpec, Run
+from wmbench.records import CellResult, CellSpec, Estimate, Run
 from wmbench.records.schema import CONTROL
+from wmbench.report import captions
 
 MIN_TO_RANK = 30
 MIN_FOR_ONE_PERCENT = 299
@@ -55,40 +56,16 @@ def ranked(run: Run) -> dict[str, list[Row]]:
     return {watermark: sorted(rows, key=place) for watermark, rows in groups.items()}
 
 
-def caption(manifest: Manifest) -> str:
-    task, data = manifest.task, manifest.data
-    roles = [r for r in ("generator", "rewriter", "judge") if r in manifest.models]
-    models = ", ".join(f"{role} {manifest.models[role]['id']}" for role in roles)
-    kinds = {"human": data["human_negatives"], "unwatermarked": data["generated_negatives"]}
-    negatives = " and ".join(f"{count} {kind}" for kind, count in kinds.items() if count)
-    plugins = {**manifest.watermarks, **manifest.attacks, **manifest.metrics}
-    settings = [f"{label}: {_headline(spec)}" for label, spec in plugins.items() if spec.headline]
-    prompts = "the built-in corpus" if data["source"] == "builtin" else data["source"]
-    parts = [
-        f"Task {task['name']}: {task['samples']} samples of {task['tokens']} tokens, "
-        f"from {prompts}",
-        f"Models: {models}",
-        *(["Settings: " + "; ".join(settings)] if settings else []),
-        f"Negatives: {negatives}, of which {task['negatives']['held_out']} are held out",
-    ]
-    return ". ".join(parts) + "."
-
-
-def _headline(spec: PluginSpec) -> str:
-    values = [(name, spec.parameters[name]) for name in spec.headline]
-    return ", ".join(
-        f"{name} {v:g}" if isinstance(v, float) else f"{name} {v}" for name, v in values
-    )
+def cells_by_watermark(run: Run) -> dict[str, dict[str, CellResult]]:
+    """By the labels of the watermark and then of the attack, in the run's own order."""
+    groups: dict[str, dict[str, CellResult]] = defaultdict(dict)
+    for spec, result in zip(run.manifest.cells, run.cells, strict=True):
+        groups[spec.watermark][spec.attack] = result
+    return dict(groups)
 
 
 def footnotes(run: Run) -> Iterator[str]:
-    if any(spec.access == "providers" for spec in run.manifest.cells):
-        yield (
-            "* writes a new text with access to several providers. That is another threat model, "
-            "gated by perplexity, so it is not ranked against rewrites."
-        )
-    if any("weak_attack" in cell.notes for cell in run.cells):
-        yield "! most outputs fail the quality gate: too weak an attack to judge the watermark by."
+    yield from captions.marks(run)
     flags: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     for spec, cell in zip(run.manifest.cells, run.cells, strict=True):
         for flag, count in cell.flags.items():
@@ -99,24 +76,25 @@ def footnotes(run: Run) -> Iterator[str]:
     ]
     if counts:
         yield f"Flags: {'; '.join(counts)}."
-    if approximate := _with_approximate_bounds(run):
-        yield f"The bound is approximate for {', '.join(approximate)}; samples.jsonl says why."
+    yield from approximate_bounds(run)
     for check in run.manifest.checks.values():
         if check.valid:
             yield f"Check passed: {check.summary}."
 
 
-def _with_approximate_bounds(run: Run) -> list[str]:
-    """Cells, or their attack where that holds for all of its cells."""
+def approximate_bounds(run: Run) -> Iterator[str]:
+    """It names cells, or their attack where that holds for all of its cells."""
     by_attack: dict[str, dict[str, bool]] = defaultdict(dict)
     for spec, cell in zip(run.manifest.cells, run.cells, strict=True):
         if (bound := cell.metrics.get("bound_p90", Estimate())).value is not None:
             by_attack[spec.attack][cell.cell] = (bound.reason or "").startswith("approximate")
-    return [
+    names = [
         name
         for attack, cells in by_attack.items()
         for name in ([attack] if all(cells.values()) else filter(cells.get, cells))
     ]
+    if names:
+        yield f"The bound is approximate for {', '.join(names)}; samples.jsonl says why."
 
 
 def warnings(run: Run) -> Iterator[str]:

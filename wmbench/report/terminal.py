@@ -1,13 +1,14 @@
 """The table at the end of a run, for 80 columns. The files hold every interval."""
 
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 from unicodedata import east_asian_width
 
 from wmbench.records import CellResult, Run
-from wmbench.report import summary
-from wmbench.report.columns import BY_FIGURE, Column, plugin_columns, present
+from wmbench.report import captions, published, summary
+from wmbench.report.columns import BY_FIGURE, Column, Table, plugin_columns, present
 
 WIDTH = 80
 GATED = BY_FIGURE["asr_gated"]
@@ -18,26 +19,30 @@ COMPACT = [
     Column("auroc", "\nAUROC"),
     Column("scored_tokens", "tokens\nscored", ".0f"),
     Column("similarity", "\nsim."),
+    Column("nli", "\nNLI"),
     Column("judge", "\njudge", ".1f"),
     Column("perplexity", "\nPPL", ".0f"),
     Column("bound_p90", "bound\np90"),
+    Column("tokens_to_detect", "tokens to\ndetect", ".0f"),
 ]
 
 
 def render(run: Run) -> str:
-    figures = ["asr_gated", "asr", "tpr@1%"]
+    figures = ["asr_gated", "asr", "tpr@1%", "tokens_to_detect"]
     notes = [f"No {', '.join(names)}: {why}." for why, names in summary.gaps(run, figures).items()]
     if any(_count(cell) != str(cell.n) for cell in run.cells):
         notes.append("Where n is a/b, gated ASR is of the a texts detected before the attack.")
+    paper = published.table(run)
     paragraphs = [
         [summary.GUIDE],
-        [*summary.footnotes(run), *notes],
+        list(dict.fromkeys([*summary.footnotes(run), *(paper.notes if paper else ()), *notes])),
         [f"Warning: {warning}" for warning in summary.warnings(run)],
     ]
     blocks = [
-        wrap(summary.caption(run.manifest)),
+        wrap(captions.caption(run)),
         *_leaderboard(run),
         *(_other_metric(run, column) for column in plugin_columns(run.cells)),
+        *(_side_table(paper) if paper else ()),
         *("\n".join(wrap(line, "  " * (len(lines) > 1)) for line in lines) for lines in paragraphs),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
@@ -128,6 +133,31 @@ def _clean_rates(control: CellResult) -> str:
                 f"{name} {column.value(control)}% ({round(found.value * found.n)}/{found.n})"
             )
     return f": {', '.join(parts)}" if parts else ""
+
+
+def _side_table(table: Table) -> Iterator[str]:
+    """Names take a line of their own, and a value's interval and n go under it."""
+    yield wrap(f"{table.title}. {table.caption}")
+    values = [
+        [[own.replace(", ", ",").split() for own in row[2:]] for row in g] for g in table.groups
+    ]
+    words = [word for group in values for row in group for own in row for word in own]
+    headings = [summary.one_line(heading) for heading in table.headings[2:]]
+    width = 1 + max(map(len, [*words, *filter(_fits_column, headings)]), default=0)
+    step = (WIDTH - 4) // width
+    for start in range(0, len(headings), step):
+        own = dict(enumerate(headings[start : start + step], start=start + 1))
+        long = {place: heading for place, heading in own.items() if not _fits_column(heading)}
+        lines = [wrap(f"({place}) {heading}", "    ") for place, heading in long.items()]
+        shown = [f"({place})" if place in long else heading for place, heading in own.items()]
+        lines.append("    " + "".join(heading.rjust(width) for heading in shown))
+        for group, cells in zip(table.groups, values, strict=True):
+            lines.append("-" * (4 + width * len(own)))
+            for row, parts in zip(group, cells, strict=True):
+                lines.append(wrap(f"{row[0]}: {row[1]}", "    "))
+                for line in zip_longest(*parts[start : start + step], fillvalue=""):
+                    lines.append(("    " + "".join(part.rjust(width) for part in line)).rstrip())
+        yield "\n".join(lines)
 
 
 def _other_metric(run: Run, column: Column) -> str:
