@@ -134,6 +134,19 @@ def test_exact_coverage_over_all_outcomes(n):
     assert 0.945 < np.mean(coverage) < 0.995
 
 
+def test_it_covers_the_difference_at_the_true_threshold_which_no_negative_may_reach():
+    rng, draws, covered = np.random.default_rng(0), Bootstrap(300, 100), 0
+    truth = 0.99 - stats.norm.cdf(stats.norm.isf(0.01) - 2)
+    for _ in range(200):
+        refits = Refits(draws, rng.normal(size=100), 0.01)
+        sides = (
+            1.0 * np.greater_equal.outer(refits.thresholds, rng.normal(m, size=300)) for m in (0, 2)
+        )
+        found = draws.difference([refits.tally(*sides)])
+        covered += found.low <= truth <= found.high
+    assert covered >= stats.binom.ppf(0.001, 200, 0.95)
+
+
 class Faulty(Metric):
     def comparable(self, cell):
         return {"faulty": Rate(lambda t: 1 / 0, lambda t: 1 / 0, 0.05)}

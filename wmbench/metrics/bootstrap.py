@@ -63,8 +63,7 @@ class Refits:
         """`negatives` has NaN where the detector gave no score."""
         falling = np.argsort(-negatives)[: np.count_nonzero(~np.isnan(negatives))]
         scores = negatives[falling]
-        above = draws.negatives[:, falling].cumsum(1) < rank_at(len(scores), fpr)
-        refitted = scores[above.sum(1).clip(max=len(scores) - 1)]
+        refitted = _refitted(scores, draws.negatives[:, falling], rank_at(len(scores), fpr))
         distinct = np.unique(refitted)
         self.thresholds = [threshold_at(scores, fpr), *distinct.tolist()]
         """The fitted one, then those of the resamples."""
@@ -80,6 +79,16 @@ class Refits:
         for rows, weights, own in zip(self._rows, self._weights, columns, strict=True):
             sums[rows] = weights @ own
         return Tally(int(gaps[0].sum()), paired[0], *sums.T)
+
+
+def _refitted(falling: np.ndarray, drawn: np.ndarray, rank: int) -> np.ndarray:
+    """Each resample's threshold, from how often it drew each of the scores in falling order."""
+    found = falling[(drawn.cumsum(1) < rank).sum(1).clip(max=len(falling) - 1)]
+    # The true 1% threshold is above all of 100 negatives 37% of the time, and no resample's is. So
+    # one that drew the highest too often goes on past it, along an exponential tail.
+    top = falling[: 2 + len(falling) // 10]
+    scale = (top - top[-1]).sum() / max(len(top) - 1, 1)
+    return found + scale * np.log(np.maximum(drawn[:, 0] / rank, 1))
 
 
 def _times_drawn(random: np.random.RandomState, count: int) -> np.ndarray:
