@@ -150,10 +150,10 @@ class Watermark(Plugin):
     def score(self, text: str, ctx: WatermarkContext) -> Score | Awaitable[Score]:
         """Score a text, never its prompt. Plain or `async`."""
 
-    async def score_prefixes(
+    def score_prefixes(
         self, text: str, lengths: Sequence[int], ctx: WatermarkContext
-    ) -> Sequence[Score]:
-        """The score of the text's first tokens, for each of the rising `lengths`.
+    ) -> Sequence[Score] | Awaitable[Sequence[Score]]:
+        """The score of the text's first tokens, for each of the rising `lengths`. Plain or `async`.
 
         Override this if there is a faster way than to cut the text and score it again.
         """
@@ -162,7 +162,7 @@ class Watermark(Plugin):
         async def scored(prefix: str) -> Score:
             return await resolved(self.score(prefix, ctx)) if prefix else UNSCORABLE
 
-        return await asyncio.gather(*(scored(text[: ends[length]]) for length in lengths))
+        return asyncio.gather(*(scored(text[: ends[length]]) for length in lengths))
 
     async def evidence(self, candidates: np.ndarray, ctx: WatermarkContext) -> Evidence:
         """Per-token scores. Column 0 of `candidates` is the text; the others are alternatives."""

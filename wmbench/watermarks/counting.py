@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from wmbench.lazy import np, special
+from wmbench.plugins.base import resolved
 from wmbench.plugins.watermark import UNSCORABLE, Evidence, Score, Watermark, WatermarkContext
 from wmbench.watermarks import keyed
 
@@ -32,7 +33,7 @@ class TokenCounter(Watermark):
         self, text: str, lengths: Sequence[int], ctx: WatermarkContext
     ) -> Sequence[Score]:
         if type(self).score is not TokenCounter.score:  # it may be more than the evidence's total
-            return await super().score_prefixes(text, lengths, ctx)
+            return await resolved(super().score_prefixes(text, lengths, ctx))
         evidence = await self.text_evidence(text, ctx)
         counted = evidence.counted()[:, 0]
         return [self._total_of(evidence, counted[:length]) for length in lengths]
