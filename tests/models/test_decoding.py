@@ -46,7 +46,7 @@ def test_truncation_matches_transformers(settings):
     if "top_p" in settings:
         expected = transformers.TopPLogitsWarper(settings["top_p"])(None, expected)
     nothing = torch.zeros(6, 0, dtype=torch.long)
-    step = Step(torch.arange(5000).expand(6, -1), nothing, 0, nothing, Sampling(**settings))
+    step = Step(torch.arange(5000).expand(6, -1), nothing, nothing, nothing, Sampling(**settings))
     tokens, probs = distribution(logits, step, None)
     found = torch.zeros(6, 5000).scatter_add(1, tokens, probs)
     torch.testing.assert_close(found, expected.softmax(1).float(), atol=3e-5, rtol=1e-3)

@@ -59,7 +59,7 @@ class Bench:
         history = torch.as_tensor(history, dtype=torch.int64, device=device)
         tokens = torch.arange(width, device=device).expand(len(history), width)
         seeds = torch.zeros(len(history), dtype=torch.int64, device=device)
-        return Step(tokens, history, written, seeds, Sampling(**sampling))
+        return Step(tokens, history, torch.full_like(seeds, written), seeds, Sampling(**sampling))
 
     def probabilities(self, logits, history, **settings):
         """[rows, vocabulary]: what the sampler draws from."""

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from wmbench.errors import InputError
 from wmbench.models.cache import Arrays
-from wmbench.models.rules import Rule, Step
-from wmbench.models.sampling import ban_repeats, distribution, draw
+from wmbench.models.rules import Rule
+from wmbench.models.sampling import draw, shaped
 from wmbench.models.settings import Sampling
 from wmbench.models.steppers import pad
 from wmbench.models.trace import TRACE_WIDTH, Trace
@@ -127,11 +127,9 @@ class _Batch:
         self, logits: Tensor, rows: slice | Tensor, sampling: Sampling, rule: Rule | None
     ) -> Tensor:
         history = self.history[rows, : self.start + self.written]
-        if sampling.no_repeat_ngram:
-            ban_repeats(logits, history, sampling.no_repeat_ngram)
-        everything = torch.arange(logits.shape[1], device=self.device).expand_as(logits)
-        step = Step(everything, history, self.written, self.seeds[rows], sampling)
-        tokens, probs = distribution(logits, step, rule)
+        seeds = self.seeds[rows]
+        written = torch.full_like(seeds, self.written)
+        tokens, probs = shaped(logits, history, written, seeds, sampling, rule)
         if self.trace_probs.shape[2]:
             self._trace(self.origins[rows], tokens, probs)
         return draw(tokens, probs, self.uniforms[rows, self.written])

@@ -22,8 +22,8 @@ class Step:
     """[rows, candidates]: the id that each logit or probability belongs to."""
     history: Tensor
     """[rows, length]: prompt and response so far, padded on the left with -1."""
-    written: int
-    """How many of the history's last tokens are the response."""
+    written: Tensor
+    """[rows]: how many of the history's last tokens are the response."""
     seeds: Tensor
     """[rows]: each row's seed, for a choice that is made once per response."""
     sampling: Sampling
@@ -39,12 +39,15 @@ class Step:
     def context_is_new(self, width: int) -> Tensor:
         """[rows, 1]: whether no earlier token of the response followed the same context."""
         if width == 0:
-            return self.has_context(0) & (self.written == 0)
-        contexts = self._recent(self.written + width).unfold(1, width, 1)
-        return ~(contexts[:, :-1] == contexts[:, -1:]).all(2).any(1, keepdim=True)
+            return self.written[:, None] == 0
+        contexts = self._recent(self.history.shape[1] + width).unfold(1, width, 1)
+        age = torch.arange(self.history.shape[1], 0, -1, device=self.history.device)
+        repeated = (contexts[:, :-1] == contexts[:, -1:]).all(2) & (age <= self.written[:, None])
+        return ~repeated.any(1, keepdim=True)
 
     def responses(self) -> list[list[int]]:
-        return self._recent(self.written).tolist()
+        rows = zip(self.history.tolist(), self.written.tolist(), strict=True)
+        return [row[len(row) - written :] for row, written in rows]
 
     def _recent(self, count: int) -> Tensor:
         spare = self.history.shape[1] - count

@@ -26,6 +26,21 @@ def ban_repeats(logits: Tensor, history: Tensor, size: int) -> None:
     logits.scatter_add_(1, last.clamp(0, logits.shape[1] - 1), penalty)
 
 
+def shaped(
+    logits: Tensor,
+    history: Tensor,
+    written: Tensor,
+    seeds: Tensor,
+    sampling: Sampling,
+    rule: Rule | None,
+) -> tuple[Tensor, Tensor]:
+    """`distribution` for rows that have the whole vocabulary's logits. Bans change `logits`."""
+    if sampling.no_repeat_ngram:
+        ban_repeats(logits, history, sampling.no_repeat_ngram)
+    everything = torch.arange(logits.shape[1], device=logits.device).expand_as(logits)
+    return distribution(logits, Step(everything, history, written, seeds, sampling), rule)
+
+
 def distribution(logits: Tensor, step: Step, rule: Rule | None) -> tuple[Tensor, Tensor]:
     """The candidates and the probabilities that are sampled from, each [rows, candidates]."""
     sampling = step.sampling
