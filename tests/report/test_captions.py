@@ -55,8 +55,9 @@ def test_the_terminal_and_csv_have_them_too(run):
     assert STAND_IN not in lines["bira"]
 
 
-def test_lengths_make_no_column(run):
-    assert "tpr@1%:50" not in render([run], "md") + render([run], "text")
+def test_lengths_and_single_providers_make_no_column(run):
+    run.cells[1].metrics |= dict.fromkeys(["tpr@5%:50", "never_crossed_each:2"], around(0.5))
+    assert not re.search("tpr@|each:", render([run], "md") + render([run], "text"))
 
 
 def test_a_sweep_states_what_its_rows_share_once(tmp_path):

@@ -173,4 +173,4 @@ def test_a_figure_explains_the_marks_that_it_shows(tmp_path, figures):
     threat, stand_in = charts["tpr"].notes
     assert "another threat model" in threat
     assert "not the real attack" in stand_in
-    assert charts["length"].notes == []
+    assert {threat, stand_in}.isdisjoint(charts["length"].notes)

@@ -5,9 +5,10 @@ import re
 
 import pytest
 from metrics.handmade import failed, sample, stored
+from report.scenes import plugin, scene
 
 import wmbench
-from wmbench.records import Bound, Check
+from wmbench.records import Bound, Check, Estimate
 from wmbench.report.formats import render
 
 
@@ -72,6 +73,24 @@ def test_an_approximate_bound(read):
 
     attacks = {"bira": [bounded("exact"), bounded("approximate")], "vanilla": [bounded("exact")]}
     assert "The bound is approximate for bira;" in read(attacks)
+
+
+def test_approximate_bounds_are_named_by_attack_or_watermark_where_they_can_be(tmp_path):
+    rough = ["kgw/a", "ewd/a", "sir/a", "ewd/b", "ewd/c", "sir/c"]
+    cells = {
+        cell: {"bound_p90": Estimate(value=0.5, reason="approximate" if cell in rough else None)}
+        for cell in [*rough, "kgw/b", "kgw/c", "sir/b"]
+    }
+    run = scene(tmp_path, {a: plugin(a) for a in "abc"}, cells, ["kgw", "ewd", "sir"])
+    assert "The bound is approximate for a, ewd, sir/c;" in render([run], "md")
+
+
+@pytest.mark.parametrize("format", ["text", "md", "html"])
+def test_a_median_that_is_not_reached_says_so_in_its_cell(tmp_path, format):
+    cells = {"kgw/none": {"tokens_to_detect": Estimate(reason="not reached: 1 of 8 texts cross")}}
+    report = render([scene(tmp_path, {}, cells)], format)
+    assert re.search(r"not reached(?!:)", report)
+    assert "No tokens" not in report
 
 
 class EveryOther(wmbench.Metric):

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from wmbench.records import CellResult, Estimate
 
 MISSING = "-"
-AT_LENGTH = "tpr@1%:"
-"""With a number of tokens after it, the name of a figure."""
+NOT_REACHED = "not reached"
 
 
 class Table(NamedTuple):
@@ -51,8 +50,9 @@ class Column:
         return cell.metrics.get(self.figure, Estimate())
 
     def value(self, cell: CellResult) -> str:
-        value = self.estimate(cell).value
-        return MISSING if value is None else self.number(value)
+        if (found := self.estimate(cell)).value is None:
+            return NOT_REACHED if not_reached(found) else MISSING
+        return self.number(found.value)
 
     def interval(self, cell: CellResult) -> str:
         found = self.estimate(cell)
@@ -67,6 +67,11 @@ class Column:
 
     def full(self, cell: CellResult) -> str:
         return " ".join(filter(None, (self.value(cell), self.interval(cell), self.count(cell))))
+
+
+def not_reached(estimate: Estimate) -> bool:
+    """A median beyond the texts' length is a finding, not a gap."""
+    return (estimate.reason or "").startswith(NOT_REACHED)
 
 
 def _per_cent(rate: float) -> str:
@@ -124,6 +129,11 @@ SECTIONS = {
             ("never_crossed", "Never detected at any length"),
             ("fpr_sequential", "FPR of repeated looks"),
         ),
+        Column("tokens_to_detect_any", "Median tokens, any provider", ".0f"),
+        *_rates(
+            ("never_crossed_any", "Never detected by any provider"),
+            ("fpr_sequential_any", "FPR of repeated looks, any provider"),
+        ),
     ],
     "Outcomes": _rates(
         ("never_detected", "Source never detected"),
@@ -137,7 +147,10 @@ SECTIONS = {
     ),
 }
 BY_FIGURE = {column.figure: column for section in reversed(SECTIONS.values()) for column in section}
-_NO_COLUMN = ("asr_gated@", AT_LENGTH, "tpr_any@", "fpr_any@", "bound_azuma_p90", "bound_kl_p90")
+_NO_COLUMN = re.compile(
+    r"asr_gated@|[tf]pr_any@|tpr@\d+%:|bound_(azuma|kl)_p90"
+    r"|(tokens_to_detect|never_crossed|fpr_sequential)_each:"
+)
 
 
 def present(columns: Sequence[Column], cells: Sequence[CellResult]) -> list[Column]:
@@ -147,7 +160,7 @@ def present(columns: Sequence[Column], cells: Sequence[CellResult]) -> list[Colu
 def plugin_columns(cells: Sequence[CellResult]) -> list[Column]:
     """The figures of metrics that are not built in."""
     names = dict.fromkeys(name for cell in cells for name in cell.metrics)
-    others = [n for n in names if n not in BY_FIGURE and not n.startswith(_NO_COLUMN)]
+    others = [n for n in names if n not in BY_FIGURE and not _NO_COLUMN.match(n)]
     return [Column(name, name, ".4g") for name in others]
 
 

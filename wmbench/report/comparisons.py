@@ -41,8 +41,8 @@ def tables(run: Run) -> Iterator[Table]:
         yield Table(
             f"Paired differences: {column.heading.rstrip('%, ')}",
             "The attack's figure minus the other's, on the same prompts"
-            f"{', in percentage points' * (column.style == '%')}. An interval that holds 0 shows "
-            "no difference. Intervals are 95% each, with no allowance for the number of pairs. "
+            f"{', in percentage points' * (column.style == '%')}. An interval that holds 0 leaves "
+            "the order open. Intervals are 95% each, with no allowance for the number of pairs. "
             f"{captions.caption(run)}",
             ["Attack", "Minus", *(place or "Pooled" for place in places)],
             [

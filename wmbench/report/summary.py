@@ -8,6 +8,7 @@ from typing import NamedTuple
 from wmbench.records import CellResult, CellSpec, Estimate, Run
 from wmbench.records.schema import CONTROL
 from wmbench.report import captions
+from wmbench.report.columns import not_reached
 
 MIN_TO_RANK = 30
 MIN_FOR_ONE_PERCENT = 299
@@ -83,16 +84,18 @@ def footnotes(run: Run) -> Iterator[str]:
 
 
 def approximate_bounds(run: Run) -> Iterator[str]:
-    """It names cells, or their attack where that holds for all of its cells."""
-    by_attack: dict[str, dict[str, bool]] = defaultdict(dict)
-    for spec, cell in zip(run.manifest.cells, run.cells, strict=True):
-        if (bound := cell.metrics.get("bound_p90", Estimate())).value is not None:
-            by_attack[spec.attack][cell.cell] = (bound.reason or "").startswith("approximate")
-    names = [
-        name
-        for attack, cells in by_attack.items()
-        for name in ([attack] if all(cells.values()) else filter(cells.get, cells))
+    """It names cells, or their attack or watermark where that holds for all of its cells."""
+    cells = [
+        (spec, (bound.reason or "").startswith("approximate"))
+        for spec, cell in zip(run.manifest.cells, run.cells, strict=True)
+        if (bound := cell.metrics.get("bound_p90", Estimate())).value is not None
     ]
+    exact = {name for spec, rough in cells if not rough for name in (spec.attack, spec.watermark)}
+    names = dict.fromkeys(
+        next(name for name in (spec.attack, spec.watermark, spec.cell) if name not in exact)
+        for spec, rough in cells
+        if rough
+    )
     if names:
         yield f"The bound is approximate for {', '.join(names)}; samples.jsonl says why."
 
@@ -191,6 +194,6 @@ def gaps(run: Run, figures: list[str]) -> dict[str, list[str]]:
     for cell in run.cells:
         for name in figures:
             estimate = cell.metrics.get(name, Estimate())
-            if estimate.value is None and estimate.reason:
+            if estimate.value is None and estimate.reason and not not_reached(estimate):
                 reasons[estimate.reason][name] = None
     return {reason: list(names) for reason, names in reasons.items()}

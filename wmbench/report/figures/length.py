@@ -1,7 +1,8 @@
 from wmbench.records import Run
-from wmbench.report.columns import AT_LENGTH
 from wmbench.report.figures.chart import Axis, Chart, rate
 from wmbench.report.figures.panels import attack_lines, point
+
+AT_LENGTH = "tpr@1%:"
 
 
 def chart(run: Run) -> Chart:
@@ -13,4 +14,9 @@ def chart(run: Run) -> Chart:
         rate("TPR at 1% FPR"),
         lambda cell: [point(cell, length, figure) for length, figure in figures.items()],
     )
-    return Chart("TPR against length", "Detection from the first tokens of each text.", [panels])
+    return Chart(
+        "TPR against length",
+        "Detection from the first tokens of each text, with a threshold calibrated at each length.",
+        [panels],
+        notes=["A text that ends before a length is scored whole."],
+    )

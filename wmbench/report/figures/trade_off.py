@@ -40,8 +40,8 @@ def chart(run: Run) -> Chart:
     evasion = rate("Calibrated ASR")
     return Chart(
         TITLE,
-        "A stronger bias evades more and keeps less of the meaning. ASR is at 1% FPR and is not "
-        "gated, since the gate uses similarity. The score still moves where ASR has reached 100%.",
+        "Further right keeps more of the meaning; a higher ASR or a lower score evades more. ASR "
+        "is at 1% FPR and is not gated, since the gate uses similarity.",
         [
             by_watermark(run, SIMILARITY, evasion, lambda cells: series(cells, "asr_calibrated")),
             by_watermark(run, SIMILARITY, SCORE, lambda cells: series(cells, "score")),
