@@ -5,6 +5,8 @@ import pytest
 import tiny
 import yaml
 
+from wmbench.report.figures import catalogue
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
@@ -53,6 +55,7 @@ def tiny_task(tmp_path_factory, generator, rewriter, oracle, encoder, t5):
         "attacks": ["none"],
         "set": {
             "sir": {"encoder": encoder},
+            "nli": {"model": tiny.classifier(tmp_path_factory.mktemp("nli"))},
             "similarity": {"model": encoder},
             "perplexity": {"model": oracle},
             "vanilla": {"window": "whole", "max_tokens": 80},
@@ -71,3 +74,15 @@ def public_data():
     if not os.environ.get("WMBENCH_TEST_DATA"):
         pytest.skip("WMBENCH_TEST_DATA does not name a folder of public test data")
     return Path(os.environ["WMBENCH_TEST_DATA"])
+
+
+@pytest.fixture(autouse=True)
+def figures(monkeypatch):
+    """Drawing takes seconds, so a test draws only the figures that it names."""
+    every = catalogue.FIGURES
+
+    def choose(*names):
+        monkeypatch.setattr(catalogue, "FIGURES", {name: every[name] for name in names})
+
+    choose()
+    return choose

@@ -1,5 +1,7 @@
 """Real architectures with tiny random weights, saved as folders that transformers loads."""
 
+import json
+
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -88,3 +90,34 @@ def encoder(folder):
     config = transformers.BertConfig(vocab_size=len(words), intermediate_size=64, **SHAPE)
     torch.manual_seed(0)
     return save(folder, transformers.BertModel(config), words)
+
+
+def classifier(folder, labels=("contradiction", "neutral", "entailment")):
+    words = word_tokenizer()
+    config = transformers.BertConfig(
+        vocab_size=len(words),
+        intermediate_size=64,
+        max_position_embeddings=32,
+        initializer_range=0.5,
+        id2label=dict(enumerate(labels)),
+        **SHAPE,
+    )
+    torch.manual_seed(0)
+    return save(folder, transformers.BertForSequenceClassification(config), words)
+
+
+def sentencepiece_tokenizer(size=700):
+    """As Llama 2's: a mark for each space, one before the text, and bytes for what it lacks."""
+    backend = Tokenizer(models.BPE(byte_fallback=True))
+    backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+    fallback = [f"<0x{byte:02X}>" for byte in range(256)]
+    trainer = trainers.BpeTrainer(
+        vocab_size=size, special_tokens=["<|end|>", "<|start|>", *fallback], show_progress=False
+    )
+    backend.train_from_iterator([p.continuation for p in reserve()[100:200]], trainer)
+    layout = json.loads(backend.to_str())
+    layout["added_tokens"] = layout["added_tokens"][:2]  # the bytes are ordinary tokens
+    backend = Tokenizer.from_str(json.dumps(layout))
+    steps = [decoders.Replace("\u2581", " "), decoders.ByteFallback(), decoders.Fuse()]
+    backend.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1, 0)])
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|end|>")

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from wmbench.api import Result, detect, generate, load_model, load_run, run, watermark
     from wmbench.errors import InputError, RunError
     from wmbench.models.rules import Step
-    from wmbench.plugins.attack import Attack, AttackContext
+    from wmbench.plugins.attack import Attack, AttackContext, Provider
     from wmbench.plugins.marker import Detection
     from wmbench.plugins.metric import Cell, Metric, MetricContext, Pair, Undefined
     from wmbench.plugins.watermark import Evidence, Score, Watermark, WatermarkContext
@@ -18,7 +18,7 @@ _HOMES = {
     "api": ("Result", "detect", "generate", "load_model", "load_run", "run", "watermark"),
     "errors": ("InputError", "RunError"),
     "models.rules": ("Step",),
-    "plugins.attack": ("Attack", "AttackContext"),
+    "plugins.attack": ("Attack", "AttackContext", "Provider"),
     "plugins.marker": ("Detection",),
     "plugins.metric": ("Cell", "Metric", "MetricContext", "Pair", "Undefined"),
     "plugins.watermark": ("Evidence", "Score", "Watermark", "WatermarkContext"),
@@ -37,6 +37,7 @@ __all__ = [
     "Metric",
     "MetricContext",
     "Pair",
+    "Provider",
     "Result",
     "RunError",
     "Score",

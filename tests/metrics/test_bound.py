@@ -94,12 +94,13 @@ def reply(pieces, chances, tokenizer=DETECTOR):
     """`chances` is the distribution of every step, or a list with each step's."""
     steps = chances if isinstance(chances, list) else [chances] * len(pieces)
     completion = Completion("".join(pieces))
-    completion.trace = Trace(
+    trace = Trace(
         tokenizer,
         tuple(map(tokenizer.pieces.index, pieces)),
         np.tile(np.arange(len(tokenizer.pieces)), (len(steps), 1)),
         np.array([[step.get(piece, 0.0) for piece in tokenizer.pieces] for step in steps]),
     )
+    completion.traces = [trace]
     return completion
 
 

@@ -1,25 +1,10 @@
 import pytest
 import tiny
-import torch
 import transformers
 
 from wmbench.metrics.nli import NLI
 from wmbench.models.session import Session
 from wmbench.plugins.metric import MetricContext, Pair
-
-
-def classifier(folder, labels):
-    words = tiny.word_tokenizer()
-    config = transformers.BertConfig(
-        vocab_size=len(words),
-        intermediate_size=64,
-        max_position_embeddings=32,
-        initializer_range=0.5,
-        id2label=dict(enumerate(labels)),
-        **tiny.SHAPE,
-    )
-    torch.manual_seed(0)
-    return tiny.save(folder, transformers.BertForSequenceClassification(config), words)
 
 
 def measure(model, source, text):
@@ -32,7 +17,7 @@ def measure(model, source, text):
 def test_both_directions_use_the_label_that_the_configuration_names(tmp_path, place):
     labels = ["neutral", "contradiction"]
     labels.insert(place, "ENTAILMENT")
-    folder = classifier(tmp_path, labels)
+    folder = tiny.classifier(tmp_path, labels)
     reference = transformers.pipeline("text-classification", folder, top_k=None, device="cpu")
 
     def entails(premise, hypothesis):
@@ -48,12 +33,12 @@ def test_both_directions_use_the_label_that_the_configuration_names(tmp_path, pl
 
 @pytest.mark.parametrize(("length", "cut"), [(16, False), (17, True)])
 def test_a_pair_past_the_models_limit_is_counted(tmp_path, length, cut):
-    folder = classifier(tmp_path, ["entailment", "other"])
+    folder = tiny.classifier(tmp_path, ["entailment", "other"])
     source, text = " ".join(["peace"] * 16), " ".join(["work"] * length)
     assert measure(folder, source, text)["nli_truncated"] == cut
 
 
 def test_a_model_without_an_entailment_label_is_invalid(tmp_path):
-    metric = NLI(model=classifier(tmp_path, ["LABEL_0", "LABEL_1"]))
+    metric = NLI(model=tiny.classifier(tmp_path, ["LABEL_0", "LABEL_1"]))
     check = metric.check(MetricContext(Session({}), []))
     assert (check.valid, "label_0, label_1" in check.summary) == (False, True)

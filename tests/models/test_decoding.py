@@ -8,11 +8,12 @@ import transformers
 
 import wmbench
 from wmbench.models import client
-from wmbench.models.client import CallLog, ModelClient
+from wmbench.models.client import ModelClient
 from wmbench.models.rules import Step
 from wmbench.models.sampling import ban_repeats, distribution, draw
 from wmbench.models.session import Session
 from wmbench.models.settings import Sampling
+from wmbench.models.trace import CallLog
 
 SHORT, LONG = "we the people", " ".join(["the people of the world"] * 6)
 
@@ -123,9 +124,9 @@ def test_the_trace_is_the_sampled_distribution_without_the_end_token(generator):
     logits = logits.detach()
     logits[:, list(bias)] += torch.tensor(list(bias.values()))
     logits[:, :2] = -torch.inf
-    expected = (logits / 0.7).softmax(1).gather(1, torch.from_numpy(reply.trace.candidates))
+    expected = (logits / 0.7).softmax(1).gather(1, torch.from_numpy(reply.traces[0].candidates))
     assert len(reply.tokens) > 3
-    np.testing.assert_allclose(reply.trace.probs, expected, atol=1e-4)
+    np.testing.assert_allclose(reply.traces[0].probs, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("length", [15, 16, 17, 24, 25, 41])

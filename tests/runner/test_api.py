@@ -64,12 +64,13 @@ def test_wrong_arguments_are_explained(generator, loads, call, message):
     assert loads == []
 
 
-def test_the_records_hold_the_published_fields(run, generator):
+def test_the_records_hold_the_published_fields(run, generator, figures):
+    figures("tpr")
     options = {"attacks": "bira,wash", "metrics": "all", "samples": 2}
     folder = run(**options, set={"negatives.calibration": 100}).path
     assert {path.name for path in folder.iterdir()} == {
         *("manifest.json", "samples.jsonl", "negatives.jsonl", "results.json"),
-        *("leaderboard.md", "report.html"),
+        *("timings.json", "leaderboard.md", "report.html", "figures"),
     }
     manifest, results = (
         json.loads((folder / f"{n}.json").read_text()) for n in ("manifest", "results")

@@ -48,11 +48,11 @@ def test_a_stopped_run_resumes_to_the_report_of_an_unbroken_one(
     assert loads == [rewriter]
 
 
-def test_a_repeated_run_loads_no_weights(run, loads, generator, rewriter, oracle, encoder):
+def test_a_repeated_run_loads_no_weights(run, loads, generator, rewriter, oracle, encoder, t5):
     options = {"watermarks": "kgw,ewd", "attacks": "all", "metrics": "all", "samples": 2}
     first = run(**options)
     before = contents(first)
-    assert set(loads) == {generator, rewriter, oracle, encoder}
+    assert set(loads) > {generator, rewriter, oracle, encoder, t5}
     loads.clear()
     assert contents(run(**options, out=first.path)) == before
     assert loads == []

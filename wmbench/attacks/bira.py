@@ -22,6 +22,7 @@ class BIRA(Vanilla):
     """Paraphrase with a bias against the source's surprising tokens (Hwang et al. 2026)."""
 
     headline = ("beta", "window", "attempts")
+    model_access = "bias"
 
     beta: Annotated[float, Field(le=0)] | Literal["auto"] | None = None
     """The bias. `auto` calibrates it; left out, it is the rewriter's known value, else `auto`."""

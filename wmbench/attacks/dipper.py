@@ -3,7 +3,7 @@ from __future__ import annotations
 import asyncio
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -24,7 +24,7 @@ Diversity = Annotated[int, Field(ge=0, le=100, multiple_of=20)]
 class SentenceParaphraser(Attack):
     """Rewrites a few sentences at a time with an encoder-decoder."""
 
-    headline = ("rewriter",)
+    headline: ClassVar[tuple[str, ...]] = ("rewriter",)
 
     rewriter: str
     sentences: int = Field(default=1, ge=1)

@@ -40,8 +40,8 @@ async def detection_bound(
     scheme, tokenizer = marker.watermark, marker.ctx.tokenizer
     if scheme.mean_threshold(1) is None:
         return undefined("the detector does not count green tokens")
-    traces = [reply.trace for reply in replies if reply.trace is not None]
-    if not traces or len(traces) < len(replies):
+    traces = [trace for reply in replies for trace in reply.traces]
+    if not replies or not all(reply.traces for reply in replies):
         return undefined("the attack has no sampling distribution that can be seen")
 
     steps = _align(tokenizer.encode(text), traces, tokenizer)
@@ -61,8 +61,8 @@ async def detection_bound(
     p_bar = float(np.average(p_n, weights=weights))
 
     caveats = {
-        "the rewriter's tokenizer is not the detector's": steps.translated,
-        "the text is joined from several replies": len(traces) > 1,
+        "the writer's tokenizer is not the detector's": steps.translated,
+        "the text is joined from several replies": len(replies) > 1,
         "the text does not encode to the sampled tokens": not steps.identical,
         "tokens are weighted": evidence.weights is not None,
         "the text was chosen among attempts": retried,
@@ -98,7 +98,7 @@ class _Steps:
 def _align(tokens: Ids, traces: Sequence[Trace], detector: Tokenizer) -> _Steps:
     sampled: list[int] = []
     origins: dict[int, tuple[Trace, int]] = {}
-    foreign = {id(t) for t in traces if t.tokenizer.vocabulary_digest != detector.vocabulary_digest}
+    foreign = {id(t) for t in traces if not t.tokenizer.agrees_with(detector)}
     for trace in traces:
         for step, token in enumerate(trace.tokens):
             pieces = (

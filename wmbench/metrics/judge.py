@@ -3,7 +3,7 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import Mapping
-from typing import ClassVar, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from wmbench.models.api.client import ApiClient
 from wmbench.models.api.errors import CallFailed
@@ -55,7 +55,7 @@ class Judge(Metric):
 
     headline = ("rubric",)
     limits = (1.0, 5.0)
-    model_access: ClassVar[str] = "text"
+    model_access = "text"
 
     model: str = "judge"
     """By default, the run's judge."""

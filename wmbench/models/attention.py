@@ -19,6 +19,8 @@ def _attend(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **extra: Any
 ) -> tuple[Tensor, None]:
     """For one new token, the heads that share keys become rows of one query: no key is copied."""
+    if ragged := extra.get("wmbench_rows"):
+        return ragged.attend(query, key, value, **extra), None
     rows, heads, length, width = query.shape
     unusual = extra.get("position_bias") is not None or extra.get("softcap") is not None
     if length > 1 or unusual or (mask is not None and mask.shape[1] > 1):

@@ -10,6 +10,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 from wmbench.digests import code_digest, digest
+from wmbench.errors import InputError
 from wmbench.lazy import np, torch
 from wmbench.models.batching import length_buckets, tokens_per_pass
 from wmbench.models.cache import Arrays
@@ -18,12 +19,13 @@ from wmbench.models.model import Model
 from wmbench.models.rules import BiasRule, Rule
 from wmbench.models.settings import Sampling
 from wmbench.models.tokenizer import Ids
-from wmbench.models.trace import TRACE_WIDTH
+from wmbench.models.trace import TRACE_WIDTH, Completion, Trace
+from wmbench.models.vocabulary import Vocabulary, vocabulary_of
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-RECIPE = 1
+RECIPE = 2
 """Raise this when the same call comes to mean something else, so that old results are not used."""
 
 Progress: TypeAlias = "Iterator[tuple[int, dict[int, Arrays]]]"
@@ -36,6 +38,10 @@ class Call(ABC):
 
     writes: ClassVar[bool] = False
     """Calls that write text gain most from a large batch, so they run after all others."""
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        return (self.model,)
 
     @cached_property
     def key(self) -> str:
@@ -70,39 +76,97 @@ class Generate(Call):
     seed: int
     fixed_length: bool = False
     """Hold the end token back."""
-    rules: tuple[Rule, ...] = ()
+    until: tuple[str, ...] = ()
+    """Stop once the text holds one of these."""
+    rules: tuple[Rule | None, ...] = ()
     """One is drawn at each step, which samples the mean of their distributions."""
+    block: int | None = None
+    """Draw a rule only once in this many steps."""
     bias: tuple[tuple[int, float], ...] = ()
     bias_rule: BiasRule | None = None
     traced: bool = False
 
     writes = True
 
+    def __post_init__(self) -> None:
+        if self.max_tokens < 1 or not 0 <= self.seed < 2**63:
+            raise InputError("a call needs at least 1 new token and a seed from 0 to 2**63 - 1")
+
     def content(self) -> Any:
-        rules = [rule.identity for rule in (*self.rules, self.bias_rule) if rule]
+        rules = [rule and rule.identity for rule in (*self.rules, self.bias_rule)]
         settings = (self.max_tokens, self.sampling.model_dump(), self.fixed_length, self.traced)
-        return self.prompt, settings, self.seed, rules, self.bias
+        return self.prompt, settings, self.seed, rules, self.bias, self.until, self.block
 
     @property
     def size(self) -> int:
         return self.max_tokens if self.fixed_length else min(self.max_tokens, len(self.prompt))
 
+    @property
+    def row_bytes(self) -> int:
+        length = len(self.prompt) + self.max_tokens
+        per_model = (length * m.cache_bytes_per_token + 32 * m.tokenizer.size for m in self.models)
+        return sum(per_model) + 8 * TRACE_WIDTH * self.max_tokens
+
     @classmethod
     def batches(cls, calls: Sequence[Self]) -> Iterator[list[Self]]:
-        model = calls[0].model
-
-        def row_bytes(call: Generate) -> int:
-            keys_and_values = (len(call.prompt) + call.max_tokens) * model.cache_bytes_per_token
-            return keys_and_values + 32 * model.tokenizer.size + 8 * TRACE_WIDTH * call.max_tokens
-
-        most = 256 if model.device.type == "cpu" else 1024
-        return length_buckets(calls, row_bytes, batch_bytes(model.device), most)
+        device = calls[0].model.device
+        most = 256 if device.type == "cpu" else 1024
+        return length_buckets(calls, lambda call: call.row_bytes, batch_bytes(device), most)
 
     @classmethod
     def run(cls, calls: Sequence[Self]) -> Progress:
         from wmbench.models.decode import decode
 
         return decode(calls[0].model, calls)
+
+    def completion(self, text: str, found: Arrays) -> Completion:
+        completion = Completion(text)
+        completion.tokens = tuple(found["tokens"].tolist())
+        completion.truncated = not (self.fixed_length or found["stopped"][0])
+        if self.traced and len(self.models) == 1:
+            completion.traces = [Trace.unpack(self.model.tokenizer, found)]
+        return completion
+
+
+@dataclass(frozen=True, eq=False)
+class Mix(Generate):
+    """A text by several models. Its length is counted in the first one's tokens."""
+
+    others: tuple[tuple[Model, Ids], ...] = ()
+    """The further models, each with the prompt in its own tokens."""
+    owners: tuple[int, ...] = ()
+    """Each rule's place in `models`."""
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        return self.model, *(model for model, _ in self.others)
+
+    @property
+    def prompts(self) -> list[Ids]:
+        return [self.prompt, *(prompt for _, prompt in self.others)]
+
+    @property
+    def vocabularies(self) -> list[Vocabulary] | None:
+        return vocabularies_of(self.models)
+
+    def content(self) -> Any:
+        return super().content(), [(m.identity, prompt) for m, prompt in self.others], self.owners
+
+    def load(self) -> object:
+        return [model.network for model in self.models]
+
+    @classmethod
+    def run(cls, calls: Sequence[Self]) -> Progress:
+        from wmbench.models.mixing import mix
+
+        return mix(calls)
+
+
+def vocabularies_of(models: Sequence[Model]) -> list[Vocabulary] | None:
+    """None where all have one tokenizer, and so can pass ids."""
+    if all(models[0].tokenizer.agrees_with(model.tokenizer) for model in models[1:]):
+        return None
+    return [vocabulary_of(model.tokenizer) for model in models]
 
 
 @dataclass(frozen=True, eq=False)

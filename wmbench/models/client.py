@@ -10,11 +10,12 @@ from wmbench.errors import InputError, validated
 from wmbench.lazy import np, torch
 from wmbench.models.cache import Arrays
 from wmbench.models.calls import Call, Choose, Classify, Embed, Generate, Read
+from wmbench.models.ensemble import Ensemble, Member
 from wmbench.models.model import Model
 from wmbench.models.rules import BiasRule, Rule
 from wmbench.models.settings import Sampling
 from wmbench.models.tokenizer import Ids, Tokenizer
-from wmbench.models.trace import Completion, Trace
+from wmbench.models.trace import CallLog, Completion
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -23,14 +24,6 @@ if TYPE_CHECKING:
 
 MAX_READ = 2048
 """Longer texts are read in overlapping windows, which bounds the memory of their logits."""
-
-
-class CallLog:
-    """The calls that one sample's attack made."""
-
-    def __init__(self) -> None:
-        self.calls = 0
-        self.completions: list[Completion] = []
 
 
 class Classification(NamedTuple):
@@ -89,7 +82,11 @@ class ModelClient:
             bias_rule=rule,
             traced=self._log is not None,
         )
-        return await self._generate(call, self.tokenizer.decode)
+        found = await self._session.call(call)
+        completion = call.completion(self.tokenizer.decode(found["tokens"].tolist()), found)
+        if self._log is not None:
+            self._log.note(found, completion)
+        return completion
 
     async def complete(
         self,
@@ -101,20 +98,11 @@ class ModelClient:
         rules: Sequence[Rule] = (),
     ) -> Completion:
         """Exactly `tokens` more tokens of `prompt`, without the prompt."""
-        if not (ids := self.tokenizer.encode_prompt(prompt)):
-            raise InputError("the prompt is empty")
-        self._model.check_fits(len(ids), tokens)
-        call = Generate(
-            self._model,
-            ids,
-            tokens,
-            sampling,
-            self._seed if seed is None else seed,
-            fixed_length=True,
-            rules=tuple(rules),
-            traced=self._log is not None,
+        members = [Member(self._model, rule) for rule in rules] or [Member(self._model)]
+        seed = self._seed if seed is None else seed
+        return await Ensemble(self._session, members, self._model).write(
+            prompt, tokens=tokens, sampling=sampling, seed=seed, log=self._log
         )
-        return await self._generate(call, self.tokenizer.decode_continuation)
 
     async def read(
         self, tokens: Sequence[int], statistic: Callable[..., Tensor], *arguments: float
@@ -171,23 +159,11 @@ class ModelClient:
         cores = [[t for t in ids if self.tokenizer.piece(t).strip()] for ids in encodings]
         return tuple(sorted({core[0] for core in cores if len(core) == 1}))
 
-    async def _generate(self, call: Generate, decode: Callable[[Ids], str]) -> Completion:
-        if call.max_tokens < 1 or not 0 <= call.seed < 2**63:
-            raise InputError("a call needs at least 1 new token and a seed from 0 to 2**63 - 1")
-        found = await self._call(call)
-        tokens = tuple(found["tokens"].tolist())
-        completion = Completion(decode(tokens))
-        completion.tokens = tokens
-        completion.truncated = not (call.fixed_length or found["stopped"][0])
-        if self._log is not None:
-            completion.trace = Trace.unpack(self.tokenizer, found)
-            self._log.completions.append(completion)
-        return completion
-
     async def _call(self, call: Call) -> Arrays:
+        found = await self._session.call(call)
         if self._log is not None:
-            self._log.calls += 1
-        return await self._session.call(call)
+            self._log.note(found)
+        return found
 
 
 def _surprisal(log_probs: Tensor, tokens: Tensor) -> Tensor:

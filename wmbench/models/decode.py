@@ -1,4 +1,4 @@
-"""The one decode loop. Every row has its own prompt, settings, bias, rules and seed."""
+"""The decode loop of one model. Every row has its own prompt, settings, bias, rules and seed."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from torch import Tensor
 from wmbench.errors import InputError
 from wmbench.models.cache import Arrays
 from wmbench.models.rules import Rule
-from wmbench.models.sampling import draw, shaped
+from wmbench.models.sampling import draw, likeliest, shaped
 from wmbench.models.settings import Sampling
 from wmbench.models.steppers import pad
 from wmbench.models.trace import TRACE_WIDTH, Trace
@@ -61,18 +61,18 @@ class _Batch:
         self.steps = max(call.max_tokens for call in calls)
         self.written = 0
         self.vocabulary = model.tokenizer.size
-        self.stops = _stop_tokens(model)
-        self.controls = sorted(model.tokenizer.special_ids | self.stops)
+        self.model, self.stops = model, stop_tokens(model)
+        self.stopped: set[int] = set()
 
         prompts = pad([() if model.network.is_seq2seq else c.prompt for c in calls], self.device)
         self.start = prompts.shape[1]
         self.history = torch.nn.functional.pad(prompts, (0, self.steps))
         self.seeds = torch.tensor([call.seed for call in calls], device=self.device)
-        # Randomness comes from each row's seed alone, the same on every device and in any batch.
-        # Rules are drawn from a stream of their own, so one provider equals plain marking.
-        streams = [[np.random.default_rng([c.seed, s]) for c in calls] for s in (0, 1)]
-        uniforms, picks = (np.stack([rng.random(self.steps) for rng in s]) for s in streams)
+        streams = [random_streams(call.seed) for call in calls]
+        uniforms, picks = (np.stack([s[i].random(self.steps) for s in streams]) for i in (0, 1))
         self.uniforms = torch.from_numpy(uniforms).to(self.device)
+        blocks = np.array([[call.block or 1] for call in calls])
+        picks = np.take_along_axis(picks, np.arange(self.steps) // blocks * blocks, 1)
         self.picks = (picks * [[len(call.rules)] for call in calls]).astype(int).tolist()
         self.offsets: Tensor | None = None
 
@@ -131,43 +131,39 @@ class _Batch:
         written = torch.full_like(seeds, self.written)
         tokens, probs = shaped(logits, history, written, seeds, sampling, rule)
         if self.trace_probs.shape[2]:
-            self._trace(self.origins[rows], tokens, probs)
+            place = (self.written, self.origins[rows])
+            self.trace_tokens[place], self.trace_probs[place] = likeliest(
+                tokens, probs, TRACE_WIDTH
+            )
         return draw(tokens, probs, self.uniforms[rows, self.written])
-
-    def _trace(self, origins: Tensor, tokens: Tensor, probs: Tensor) -> None:
-        if probs.shape[1] > TRACE_WIDTH:
-            probs, order = probs.topk(TRACE_WIDTH, sorted=False)
-            tokens = tokens.gather(1, order)
-        spare = (0, TRACE_WIDTH - probs.shape[1])
-        self.trace_tokens[self.written, origins] = torch.nn.functional.pad(tokens.int(), spare)
-        self.trace_probs[self.written, origins] = torch.nn.functional.pad(probs.float(), spare)
 
     def _offsets(self, width: int) -> Tensor:
         """What each row's logits get at every step: its bias, and bans on control tokens."""
         offsets = np.zeros((len(self.calls), width), dtype=np.float32)
+        banned = {fixed: banned_tokens(self.model, fixed) for fixed in (False, True)}
         for row, call in zip(offsets, self.calls, strict=True):
             bias = {token: value for token, value in call.bias if token < width}
             row[list(bias)] = list(bias.values())
-            allowed = () if call.fixed_length else self.stops
-            row[[t for t in self.controls if t < width and t not in allowed]] = -np.inf
+            row[[t for t in banned[call.fixed_length] if t < width]] = -np.inf
         return torch.from_numpy(offsets).to(self.device)
 
     def ended(self, tokens: Tensor) -> list[int]:
         calls = [self.calls[index] for index in self.live]
         # Rows of fixed length need no look at their tokens, which would stall a GPU.
         drawn = [-1] * len(calls) if all(c.fixed_length for c in calls) else tokens.tolist()
-        return [
-            row
-            for row, (call, token) in enumerate(zip(calls, drawn, strict=True))
-            if token in self.stops or self.written == call.max_tokens
-        ]
+        self.stopped = {row for row, token in enumerate(drawn) if token in self.stops}
+        if any(call.until for call in calls):
+            replies = self.history[:, self.start : self.start + self.written].clamp(min=0).tolist()
+            for row, (call, reply) in enumerate(zip(calls, replies, strict=True)):
+                if stops_text(self.model, reply, call.until, 1):
+                    self.stopped.add(row)
+        return [r for r, c in enumerate(calls) if r in self.stopped or self.written == c.max_tokens]
 
     def result(self, row: int) -> Arrays:
         tokens = self.history[row, self.start : self.start + self.written].cpu().numpy()
         if (tokens < 0).any():
             raise ValueError("the next-token probabilities are not finite or do not sum to 1")
-        stopped = int(tokens[-1]) in self.stops
-        length = self.written - stopped
+        stopped, length = row in self.stopped, self.written - (int(tokens[-1]) in self.stops)
         result = {"tokens": tokens[:length].astype(np.int32), "stopped": np.array([stopped])}
         if self.calls[index := self.live[row]].traced:
             candidates = self.trace_tokens[:length, index].cpu().numpy()
@@ -183,7 +179,29 @@ class _Batch:
         self.offsets = self.offsets[rows]
 
 
-def _stop_tokens(model: Model) -> frozenset[int]:
+def random_streams(seed: int) -> list[np.random.Generator]:
+    """For tokens, and for providers: apart, so that one provider equals plain marking.
+
+    A row's randomness comes from its seed alone, the same on every device and in any batch.
+    """
+    return [np.random.default_rng([seed, stream]) for stream in (0, 1)]
+
+
+def stops_text(model: Model, reply: Sequence[int], until: Sequence[str], new: int) -> bool:
+    """Whether one of the strings ends within the last `new` tokens."""
+    if not until:
+        return False
+    reach = new + max(len(stop.encode()) for stop in until)
+    tail = model.tokenizer.decode_continuation(reply[-reach:])
+    return any(stop in tail for stop in until)
+
+
+def banned_tokens(model: Model, fixed_length: bool) -> list[int]:
+    controls, stops = model.tokenizer.special_ids, stop_tokens(model)
+    return sorted(controls | stops if fixed_length else controls - stops)
+
+
+def stop_tokens(model: Model) -> frozenset[int]:
     declared = model.network.module.generation_config.eos_token_id
     tokens = [*np.ravel(declared).tolist(), model.tokenizer.backend.eos_token_id]
     return frozenset(token for token in tokens if token is not None)

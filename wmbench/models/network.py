@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from wmbench.models.attention import use_grouped_attention
 from wmbench.models.buffered import BufferedStepper
 from wmbench.models.graphed import GraphedStepper
 from wmbench.models.packing import pack_weights
+from wmbench.models.ragged import RaggedRows, RereadingRows
 from wmbench.models.steppers import NativeStepper, Seq2SeqStepper, Stepper, UncachedStepper, pad
 from wmbench.models.tokenizer import Ids
 
@@ -90,6 +92,17 @@ class Network:
             except Exception:  # this architecture keeps its state in some other way
                 continue
         return self._plain_stepper
+
+    @cached_property
+    def ragged(self) -> type[RereadingRows]:
+        """For mixing with other models."""
+        with suppress(Exception), torch.inference_mode():  # as in `stepper`
+            ids, rows = self._trial, RaggedRows(self, 2, 24)
+            texts = [{0: ids[:19], 1: ids[:12]}, {0: ids[:20], 1: ids[:13]}, {1: ids[:14]}]
+            logits = torch.cat([rows.logits(own) for own in texts]).float()
+            if self._agree(logits, self._trial_logits):
+                return RaggedRows
+        return RereadingRows
 
     @property
     def _plain_stepper(self) -> type[Stepper]:

@@ -62,6 +62,10 @@ class Rule(Protocol):
         """Changes whenever the rule's behaviour might."""
 
     @property
+    def secret(self) -> object:
+        """Equal for rules that are meant as one watermark."""
+
+    @property
     def max_bias(self) -> float | None:
         """The most that `bias` adds to a token outside the top k; None if it needs all logits."""
 

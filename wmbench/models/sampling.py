@@ -73,6 +73,15 @@ def draw(tokens: Tensor, probs: Tensor, uniform: Tensor) -> Tensor:
     return tokens.gather(1, chosen).masked_fill_(~((total - 1).abs() < 1e-2), -1)[:, 0]
 
 
+def likeliest(tokens: Tensor, probs: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    """Exactly `width` candidates of each row, in any order."""
+    if probs.shape[1] > width:
+        probs, order = probs.topk(width, sorted=False)
+        tokens = tokens.gather(1, order)
+    spare = (0, width - probs.shape[1])
+    return pad(tokens.int(), spare), pad(probs.float(), spare)
+
+
 def _invert(masses: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The entry that `uniform` falls in, how far into it, and the total mass."""
     cumulative = masses.cumsum(1, dtype=torch.float64)

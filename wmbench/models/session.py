@@ -10,13 +10,14 @@ from __future__ import annotations
 import asyncio
 import selectors
 import threading
+import time
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
 from wmbench.errors import RunError
-from wmbench.lazy import torch
+from wmbench.lazy import np, torch
 from wmbench.models.api.client import ApiClient
 from wmbench.models.api.errors import needs_local
 from wmbench.models.api.exchange import Exchange
@@ -26,9 +27,10 @@ from wmbench.models.api.reply import Reply
 from wmbench.models.api.settings import ApiSettings
 from wmbench.models.cache import Arrays, CallCache, default_cache_folder
 from wmbench.models.calls import Call
-from wmbench.models.client import CallLog, ModelClient
+from wmbench.models.client import ModelClient
 from wmbench.models.hardware import return_free_memory
 from wmbench.models.model import Model
+from wmbench.models.trace import CallLog
 
 Result = TypeVar("Result")
 _ALIASES = {"default": "rewriter"}
@@ -117,7 +119,7 @@ class Session:
 
     async def call(self, call: Call) -> Arrays:
         if call.writes:
-            self.authors.add(call.model.checkpoint.revision)
+            self.authors.update(model.checkpoint.revision for model in call.models)
         if call.key not in self._waiting and (found := self._recall(call)) is not None:
             return found
         future: asyncio.Future[Arrays] = asyncio.get_running_loop().create_future()
@@ -196,7 +198,7 @@ class Session:
             return False
         first = min(self._queue.values(), key=lambda call: call.writes)
         group = [
-            c for c in self._queue.values() if type(c) is type(first) and c.model is first.model
+            c for c in self._queue.values() if type(c) is type(first) and c.models == first.models
         ]
         for call in group:
             del self._queue[call.key]
@@ -213,8 +215,8 @@ class Session:
                 future.set_result(result)
 
     def _compute(self, calls: list[Call], deliver: Callable[[str, Any], None]) -> None:
-        if not calls[0].model.is_loaded:
-            self.observer.doing(f"loading {calls[0].model.name}")
+        if absent := [model.name for model in calls[0].models if not model.is_loaded]:
+            self.observer.doing(f"loading {', '.join(absent)}")
             calls[0].load()  # outside the guard below: a model that cannot load ends the run
             return_free_memory()
             self.observer.doing("")
@@ -226,8 +228,13 @@ class Session:
     def _run_batch(self, batch: list[Call], deliver: Callable[[str, Any], None]) -> None:
         """A batch that fails is halved until the calls at fault stand alone, or memory suffices."""
         left = dict(enumerate(batch))
+        share, last = 0.0, time.perf_counter()
         try:
             for tokens, results in batch[0].run(batch):
+                share += (time.perf_counter() - last) / len(left)
+                last = time.perf_counter()
+                for result in results.values():
+                    result["seconds"] = np.array([share])
                 if results:
                     self.cache.put({batch[index].key: results[index] for index in results})
                     self.computed += len(results)

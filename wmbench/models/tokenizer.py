@@ -28,6 +28,9 @@ class Tokenizer:
         """Equal for two tokenizers whose ids mean the same."""
         return digest(self.backend.get_vocab())
 
+    def agrees_with(self, other: "Tokenizer") -> bool:
+        return other is self or other.vocabulary_digest == self.vocabulary_digest
+
     @cached_property
     def special_ids(self) -> frozenset[int]:
         added = self.backend.added_tokens_decoder
@@ -48,9 +51,7 @@ class Tokenizer:
         if not self.encode(text):
             return []
         if getattr(self.backend, "is_fast", False):
-            encoded = self.backend(text, verbose=False, return_offsets_mapping=True, **_AS_TEXT)
-            spans = encoded["offset_mapping"]
-            inner = [min(end, start) for (_, end), (start, _) in pairwise(spans)]
+            inner = [min(end, start) for (_, end), (start, _) in pairwise(self.spans(text))]
         else:
             inner = self._ends_by_decoding(text)
         return [*accumulate(inner, max), len(text)]
@@ -65,8 +66,8 @@ class Tokenizer:
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         """The characters of each token of `encode`. Tokens that split a character all hold it."""
-        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
-        return self.backend(text, return_offsets_mapping=True, **options)["offset_mapping"]
+        encoded = self.backend(text, verbose=False, return_offsets_mapping=True, **_AS_TEXT)
+        return encoded["offset_mapping"]
 
     def encode_prompt(self, text: str) -> Ids:
         """With the start or end tokens that the model expects around its input."""

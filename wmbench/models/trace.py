@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from wmbench.lazy import np
 from wmbench.models.tokenizer import Ids, Tokenizer
@@ -44,6 +44,10 @@ class Trace:
         candidates[kept], probs[kept] = stored["candidates"], stored["probs"]
         return cls(tokenizer, tuple(stored["tokens"].tolist()), candidates, probs)
 
+    def part(self, steps: list[int], tokenizer: Tokenizer) -> Trace:
+        tokens = tuple(self.tokens[step] for step in steps)
+        return Trace(tokenizer, tokens, self.candidates[steps], self.probs[steps])
+
 
 class Completion(str):
     """A model's text. It is a `str` that also knows how it came about."""
@@ -54,4 +58,24 @@ class Completion(str):
     refused: bool = False
     bias_dropped: int = 0
     """How many biased tokens were past a server's limit."""
-    trace: Trace | None = None
+    remote: bool = False
+    traces: Sequence[Trace] = ()
+    """One for each stretch that one model wrote."""
+    mixing: Mapping[str, Any] | None = None
+    """How several models shared the work."""
+
+
+class CallLog:
+    """The calls that one sample's attack made."""
+
+    def __init__(self) -> None:
+        self.calls = 0
+        self.seconds = 0.0
+        """Its share of the batches that they ran in, when they were first made."""
+        self.completions: list[Completion] = []
+
+    def note(self, found: Arrays, completion: Completion | None = None) -> None:
+        self.calls += 1
+        self.seconds += float(found["seconds"][0])
+        if completion is not None:
+            self.completions.append(completion)

@@ -3,30 +3,48 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Awaitable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 from pydantic_core import to_jsonable_python
 
 from wmbench.digests import derive_seed
-from wmbench.plugins.base import Plugin
+from wmbench.models.trace import CallLog, Completion
+from wmbench.plugins.base import ModelAccess, Plugin
 from wmbench.records.schema import Access
 
 if TYPE_CHECKING:
-    from wmbench.models.client import CallLog, ModelClient
+    from wmbench.models.client import ModelClient
     from wmbench.models.session import Session
-    from wmbench.models.trace import Completion
 
-    Service = Callable[[str, Sequence[int], int, CallLog | None], Awaitable[Completion]]
-    """(prompt, providers, seed, log): the generator, under the task's settings."""
+
+class Provider(NamedTuple):
+    """A service that an attack asks for. The default is the one that wrote the source."""
+
+    model: str = "generator"
+    scheme: str | None = None
+    """None is the row's own."""
+    key: int = 0
+    """Providers with the same number share a key. It is not the key."""
+
+
+class Service(Protocol):
+    """The providers, under the task's settings."""
+
+    async def write(
+        self,
+        prompt: str,
+        providers: Sequence[int],
+        seed: int,
+        log: CallLog | None = None,
+        block: int | None = None,
+    ) -> Completion: ...
 
 
 class AttackContext:
     """One sample's models and seeds, and the place for what should be recorded about it."""
 
     def __init__(self, session: Session, seed: int, access: Access, service: Service) -> None:
-        from wmbench.models.client import CallLog
-
         self._session, self._seed, self._access, self._service = session, seed, access, service
         self.log = CallLog()
         self.flags: set[str] = set()
@@ -67,25 +85,32 @@ class AttackContext:
         if not self.kept and output.strip():
             self.kept = [reply for reply in replies if reply.strip() == output.strip()][-1:]
             self.retried |= bool(self.kept) and len(replies) > 1
+        if len(self.kept) == 1:
+            self.record(**self.kept[0].mixing or {})
 
     def all_flags(self) -> set[str]:
-        found = {"truncated" for reply in self.kept if reply.truncated}
+        # A server may stop for reasons of its own, so a reply that it cut off is a failure.
+        found = {"unfinished" if r.remote else "truncated" for r in self.kept if r.truncated}
         return self.flags | found | {"refused" for reply in self.kept if reply.refused}
 
     async def ask(
-        self, prompt: str, providers: Iterable[int], seed: int | None = None
+        self,
+        prompt: str,
+        providers: Iterable[int],
+        seed: int | None = None,
+        block: int | None = None,
     ) -> Completion:
         """Continue a prompt, drawing each token from one of these providers at random.
 
-        With no providers, the text is unwatermarked.
+        With no providers, the text is unwatermarked. With `block`, each writes that many in a turn.
         """
         providers = list(providers)
         if providers and self._access == "text":
             raise PermissionError("an attack with access = 'text' cannot query a provider")
         if len(providers) > 1 and self._access != "providers":
             raise PermissionError("only an attack with access = 'providers' can mix providers")
-        return await self._service(
-            prompt, providers, self.seed() if seed is None else seed, self.log
+        return await self._service.write(
+            prompt, providers, self.seed() if seed is None else seed, self.log, block
         )
 
 
@@ -93,14 +118,15 @@ class Attack(Plugin):
     """Define `apply`."""
 
     kind = "attack"
+    model_access: ClassVar[ModelAccess] = "text"
     access: ClassVar[Access] = "text"
     """What the attacker has. `text`: one watermarked text. `corpus`: also the victim's answers to
     prompts of its own. `providers`: the prompt, and several providers' next tokens."""
 
     @property
-    def provider_count(self) -> int:
-        """How many providers it draws on. Provider 0 wrote the source; each has its own key."""
-        return 1
+    def lineup(self) -> Sequence[Provider]:
+        """The providers that it draws on, by number. The first must be `Provider()`."""
+        return [Provider()]
 
     def prepare(self, ctx: AttackContext) -> Self | Awaitable[Self]:
         """Once a run: the attack with its open settings filled in. Plain or `async`."""

@@ -2,11 +2,12 @@
 
 import inspect
 from collections.abc import Awaitable, Mapping
-from typing import ClassVar, TypeVar
+from typing import ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 Value = TypeVar("Value")
+ModelAccess = Literal["text", "bias", "logits"]
 
 
 class Plugin(BaseModel):
@@ -23,6 +24,8 @@ class Plugin(BaseModel):
     kind: ClassVar[str]
     headline: ClassVar[tuple[str, ...]] = ()
     """Parameters that every table's caption names."""
+    model_access: ClassVar[ModelAccess] = "logits"
+    """What it needs of its models. One behind an API gives `text`, and takes a fixed `bias`."""
 
     @property
     def name(self) -> str:

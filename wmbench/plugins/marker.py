@@ -33,22 +33,28 @@ class Detection:
 
 
 class Marker:
-    def __init__(self, watermark: Watermark, session: Session) -> None:
+    def __init__(
+        self, watermark: Watermark, session: Session, generator: str = "generator"
+    ) -> None:
         self.watermark, self._session = watermark, session
-        self.ctx = WatermarkContext(session)
+        self.ctx = WatermarkContext(session, generator)
+        self.secret = (type(watermark), watermark.key)
         self.max_bias = watermark.max_bias
 
     @classmethod
     async def prepare(cls, watermark: Watermark, session: Session) -> Marker:
-        marker = cls(watermark, session)
-        marker.ctx.prepared = await resolved(watermark.prepare(marker.ctx))
-        return marker
+        return await cls(watermark, session).prepared()
+
+    async def prepared(self) -> Marker:
+        self.ctx.prepared = await resolved(self.watermark.prepare(self.ctx))
+        return self
 
     @cached_property
     def identity(self) -> str:
         scheme = self.watermark
         parameters = scheme.model_dump(mode="json", exclude=set(scheme.detector_parameters))
-        models = [self._session.model(name).identity for name in scheme.workload()]
+        names = [self.ctx.generator if name == "generator" else name for name in scheme.workload()]
+        models = [self._session.model(name).identity for name in names]
         return digest(code_digest(type(scheme)), parameters, self.ctx.weight_digests, models)
 
     def bias(self, logits: Tensor, step: Step) -> Tensor:

@@ -7,6 +7,7 @@ import hashlib
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
@@ -67,19 +68,35 @@ class Evidence:
 class WatermarkContext:
     """The models and the stored state of one watermark, under one key."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, generator: str = "generator") -> None:
         self._session = session
+        self.generator = generator
+        """The model that it marks: the run's, or another provider's."""
         self.prepared: Any = None
         """What `Watermark.prepare` returned."""
         self.weight_digests: list[str] = []
+        self._code_digest: Callable[[type], str] = cache(code_digest)
 
     @property
     def tokenizer(self) -> Tokenizer:
         """The generator's."""
-        return self._session.model("generator").tokenizer
+        return self._session.model(self.generator).tokenizer
 
     def model(self, name: str = "generator") -> ModelClient:
-        return self._session.client(name)
+        return self._session.client(self.generator if name == "generator" else name)
+
+    def cached(self, method: Callable[..., Arrays], *inputs: Any) -> Arrays:
+        """`method(*inputs)`, kept with the run's model calls: for a detector that is slow.
+
+        `method` is a scheme's. It may depend only on that scheme's code and parameters, and on
+        `inputs`, which must be JSON.
+        """
+        scheme = method.__self__  # type: ignore[attr-defined]
+        code = self._code_digest(type(scheme))
+        key = digest(code, method.__qualname__, scheme.model_dump(mode="json"), inputs)
+        if (found := self._session.cache.get(key)) is None:
+            self._session.cache.put({key: (found := method(*inputs))})
+        return found
 
     async def trained(
         self, train: Callable[[], Awaitable[Arrays] | Arrays], *inputs: Any

@@ -17,6 +17,7 @@ from wmbench.records.schema import (
     Record,
     Results,
     Sample,
+    Timings,
 )
 
 Stored = TypeVar("Stored", bound=Record)
@@ -45,6 +46,12 @@ class Run:
     def negatives(self) -> list[Negative]:
         return _read_lines(self.path / "negatives.jsonl", Negative)
 
+    @cached_property
+    def seconds(self) -> dict[str, float]:
+        """A sample's model time, by cell, where it was measured."""
+        path = self.path / "timings.json"
+        return read_document(path, Timings).seconds if path.exists() else {}
+
     def cell(self, name: str) -> CellResult:
         """A cell by its name, such as "kgw/bira"."""
         cells = {cell.cell: cell for cell in self.cells}
@@ -62,12 +69,14 @@ def write_run(
     samples: Sequence[Sample],
     negatives: Sequence[Negative],
     results: Results,
+    timings: Timings | None = None,
 ) -> None:
     # The results go first and come back last, so that old ones never sit beside new samples.
     (path / "results.json").unlink(missing_ok=True)
     write_file(path / "manifest.json", [manifest.model_dump_json(indent=1), "\n"])
     write_file(path / "samples.jsonl", _sample_lines(samples))
     write_file(path / "negatives.jsonl", map(_line, negatives))
+    write_file(path / "timings.json", [(timings or Timings()).model_dump_json(indent=1), "\n"])
     write_file(path / "results.json", [results.model_dump_json(indent=1), "\n"])
 
 

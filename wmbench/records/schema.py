@@ -8,6 +8,8 @@ FORMAT = 1
 CONTROL = "none"
 """The attack that changes nothing. Every run has it."""
 
+FAILURES = frozenset({"error", "empty", "refused", "too_short", "unfinished"})
+
 Access = Literal["text", "providers", "corpus"]
 
 
@@ -88,7 +90,7 @@ class Sample(Record):
     @property
     def attack_failed(self) -> bool:
         """It produced nothing usable, so it can never count as an evasion."""
-        return not {"error", "empty", "refused", "too_short"}.isdisjoint(self.flags)
+        return not FAILURES.isdisjoint(self.flags)
 
 
 class Negative(Record):
@@ -160,6 +162,8 @@ class Manifest(Record):
     attacks: dict[str, PluginSpec]
     metrics: dict[str, PluginSpec]
     cells: list[CellSpec]
+    left_out: dict[str, str] = {}
+    """The task's optional attacks and metrics that could not run, and why."""
     checks: dict[str, Check] = {}
     versions: dict[str, str]
     fingerprints: list[str]
@@ -208,3 +212,11 @@ class Results(Record):
     format: int = FORMAT
     cells: list[CellResult]
     pooled: list[PooledComparison] = []
+
+
+class Timings(Record):
+    """Kept apart from the other records, which repeat exactly."""
+
+    format: int = FORMAT
+    seconds: dict[str, float] = {}
+    """By cell: a sample's mean share of the time of the batches that its attack's calls ran in."""

@@ -59,11 +59,14 @@ def rewriter(manifest: Manifest, spec: PluginSpec) -> str | None:
 
 
 def setting(value: Any) -> str:
+    if isinstance(value, list):
+        return " and ".join(map(setting, value))
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 def _headline(manifest: Manifest, spec: PluginSpec) -> dict[str, str]:
     values = {name: setting(spec.parameters[name]) for name in spec.headline}
+    values = {name: value for name, value in values.items() if value}
     if spec.parameters.get("rewriter", "default") != "default":
         values["rewriter"] = str(rewriter(manifest, spec))
     return values

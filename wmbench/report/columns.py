@@ -135,6 +135,7 @@ SECTIONS = {
             ("fpr_sequential_any", "FPR of repeated looks, any provider"),
         ),
     ],
+    "Cost": [Column("calls", "Model calls a sample", ".1f")],
     "Outcomes": _rates(
         ("never_detected", "Source never detected"),
         ("still_detected", "Still detected"),

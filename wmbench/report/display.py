@@ -60,6 +60,8 @@ class Display(Monitor):
             f"{duration(self.total)}, less what is cached. Downloads, key training and "
             "calibration add to that on first use."
         )
+        for part, reason in plan.left_out.items():
+            self._say(f"Left out: {part}; {reason}.")
 
     def note(self, detail: str) -> None:
         if self.stage is Stage.PREPARE and detail:

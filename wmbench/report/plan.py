@@ -19,6 +19,7 @@ def show_plan(plan: Plan, preview: Preview) -> str:
         f"Attacks: {', '.join(plan.attacks)}",
         f"Metrics: {', '.join(plan.metrics)}",
         *(f"Does not apply: {cell.cell}; {cell.reason}" for cell in plan.cells if cell.reason),
+        *(f"Left out on this machine: {part}; {why}" for part, why in preview.left_out.items()),
         "Models:",
         *(f"  {name}: {state}" for name, state in preview.models.items()),
         *(

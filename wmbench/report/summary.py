@@ -107,6 +107,9 @@ def warnings(run: Run) -> Iterator[str]:
     for label, rows in ranked(run).items():
         if "unmarked" in rows[0].result.notes:
             yield f"{label}: its unattacked texts show no watermark, so no attack is credited."
+    for reason in dict.fromkeys(manifest.left_out.values()):
+        parts = [part for part, own in manifest.left_out.items() if own == reason]
+        yield f"{', '.join(parts)} left out: {reason}."
     for name, check in manifest.checks.items():
         if not check.valid:
             yield f"{name} is invalid and left out: {check.summary}."

@@ -122,6 +122,7 @@ def _core_figures(cell: Cell, threshold: float) -> dict[str, Estimate]:
     figures = {
         "score": mean([sample.score or 0 for sample in cell.samples]),
         "scored_tokens": mean([sample.scored_tokens or 0 for sample in cell.samples], (0, np.inf)),
+        "calls": mean([sample.details.get("calls", 0) for sample in cell.samples], (0, np.inf)),
         "fpr": proportion(cell.negative_scores("held_out") > threshold),
     }
     return figures | _bound_figures(cell)

@@ -47,7 +47,7 @@ def api_uses(plan: Plan, session: Session) -> list[Use]:
         if is_api_name(name)
     ]
     for use in uses:
-        if _access(use.plugin) == "logits":
+        if use.plugin.model_access == "logits":
             raise needs_local(use.model, use.plugin.name)
     return uses
 
@@ -55,7 +55,7 @@ def api_uses(plan: Plan, session: Session) -> list[Use]:
 def try_servers(uses: Sequence[Use], session: Session) -> None:
     """A wrong key, model or tokenizer is reported now, not after all texts have been generated."""
     for name in dict.fromkeys(use.model for use in uses):
-        bias = any(use.model == name and _access(use.plugin) == "bias" for use in uses)
+        bias = any(use.model == name and use.plugin.model_access == "bias" for use in uses)
         session.exchange.check(session.api_model(name), bias)
 
 
@@ -69,8 +69,3 @@ def expected_usage(uses: Sequence[Use], task: Task) -> dict[str, Usage]:
         usage.prompt_tokens += calls * (INSTRUCTION_TOKENS + task.tokens * (1 if rewrites else 2))
         usage.completion_tokens += calls * (task.tokens if rewrites else RATING_TOKENS)
     return found
-
-
-def _access(plugin: Plugin) -> str:
-    """What it needs of the models that it declares: `text`, also a `bias`, or `logits`."""
-    return getattr(plugin, "model_access", "text" if isinstance(plugin, Attack) else "logits")

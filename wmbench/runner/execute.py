@@ -8,12 +8,11 @@ from pathlib import Path
 
 from wmbench.errors import InputError, RunError
 from wmbench.models.api.errors import CallFailed
-from wmbench.models.api.names import is_api_name
-from wmbench.models.hub import locate
 from wmbench.models.session import Session
 from wmbench.records.run import write_run
 from wmbench.runner.aggregate import aggregate
 from wmbench.runner.api_use import api_uses, try_servers
+from wmbench.runner.availability import require_models, without_unavailable
 from wmbench.runner.manifest import choose_folder, describe_run, fingerprints
 from wmbench.runner.pipeline import Pipeline
 from wmbench.runner.plan import Plan
@@ -23,10 +22,9 @@ from wmbench.runner.progress import Monitor, estimate
 def execute(plan: Plan, monitor: Monitor, out: Path | None, cache: Path | None) -> Path:
     """Returns the folder of the run's records."""
     with closing(open_session(plan, cache, keep_calls=True)) as session:
+        plan = without_unavailable(plan, session)
         uses = api_uses(plan, session)
-        for name in model_names(plan, session):
-            if not is_api_name(name):
-                locate(name)  # all first: a missing one is reported before torch is imported
+        require_models(plan, session)
         pipeline = Pipeline(plan, session, monitor)
         prints = fingerprints(plan, session)
         folder = choose_folder(out, plan, session, prints)
@@ -41,7 +39,7 @@ def execute(plan: Plan, monitor: Monitor, out: Path | None, cache: Path | None) 
         monitor.calls = (session.computed, session.reused)
         manifest = describe_run(pipeline, prints)
     results = aggregate(manifest, pipeline.samples, pipeline.negatives, plan.metrics.values())
-    write_run(folder, manifest, pipeline.samples, pipeline.negatives, results)
+    write_run(folder, manifest, pipeline.samples, pipeline.negatives, results, pipeline.timings())
     return folder
 
 
@@ -50,13 +48,6 @@ def open_session(plan: Plan, cache: Path | None, keep_calls: bool) -> Session:
     roles = {"generator": task.model, "rewriter": task.rewriter, "judge": task.judge}
     placement = {"device": task.device, "dtype": task.dtype}
     return Session(roles, folder=cache, keep_calls=keep_calls, api=task.api, **placement)
-
-
-def model_names(plan: Plan, session: Session) -> list[str]:
-    names = [session.resolve(name) for name in plan.models]
-    if any(map(is_api_name, names)):
-        names.append(session.resolve(plan.task.api.auxiliary))
-    return list(dict.fromkeys(names))
 
 
 def _check_writable(folder: Path) -> None:

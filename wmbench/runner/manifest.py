@@ -30,7 +30,15 @@ PACKAGES = (
     "scikit-learn",
     "sacrebleu",
 )
-RUN_FILES = ("samples.jsonl", "negatives.jsonl", "results.json", "leaderboard.md", "report.html")
+RUN_FILES = (
+    "samples.jsonl",
+    "negatives.jsonl",
+    "results.json",
+    "timings.json",
+    "leaderboard.md",
+    "report.html",
+    "figures",
+)
 
 
 def fingerprints(plan: Plan, session: Session) -> list[str]:
@@ -42,7 +50,10 @@ def fingerprints(plan: Plan, session: Session) -> list[str]:
         mode="json", include={"tokens", "seed", "sampling", "negatives"}
     )
     shared = digest(settings, session.model("generator").identity, _data_digest(plan))
-    cells = [(plan.watermarks[c.watermark], plan.attacks[c.attack]) for c in plan.cells]
+    cells = [
+        (*(plan.detectors[label].scheme for label in cell.detectors), plan.attacks[cell.attack])
+        for cell in plan.cells
+    ]
     parts = [*cells, *((metric,) for metric in plan.metrics.values())]
     return [digest(shared, [plugin(used) for used in part]) for part in parts]
 
@@ -101,7 +112,11 @@ def describe_run(pipeline: Pipeline, prints: list[str]) -> Manifest:
             "generated_negatives": len(pipeline.negative_prompts),
         },
         watermarks={
-            label: _spec(marker.watermark, weights=marker.ctx.weight_digests)
+            label: _spec(
+                marker.watermark,
+                weights=marker.ctx.weight_digests,
+                details={"model": marker.ctx.generator},
+            )
             for label, marker in pipeline.markers.items()
         },
         attacks={
@@ -110,6 +125,7 @@ def describe_run(pipeline: Pipeline, prints: list[str]) -> Manifest:
         },
         metrics={label: _spec(metric) for label, metric in plan.metrics.items()},
         cells=plan.cells,
+        left_out=plan.left_out,
         checks=pipeline.checks,
         versions={package: _version(package) for package in PACKAGES},
         fingerprints=prints,

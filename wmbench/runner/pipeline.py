@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections import defaultdict
 from itertools import product
 from typing import Any, NamedTuple
 
 from wmbench.digests import derive_seed
-from wmbench.errors import RunError, describe
+from wmbench.errors import describe
 from wmbench.metrics.prefixes import prefixes_of
-from wmbench.models.client import CallLog
 from wmbench.models.session import Session
-from wmbench.models.trace import Completion
 from wmbench.plugins.attack import Attack, AttackContext
 from wmbench.plugins.base import resolved
 from wmbench.plugins.marker import Detection, Marker
 from wmbench.plugins.metric import MetricContext
 from wmbench.plugins.watermark import Watermark
 from wmbench.records import CellSpec, Check, Negative, Prefixes, Sample
+from wmbench.records.schema import Timings
 from wmbench.runner.attacking import CloseUp, add_close_up, attack_and_detect
 from wmbench.runner.jobs import each, guarded
 from wmbench.runner.measuring import measure_all
 from wmbench.runner.negatives import as_records, choose_negatives
 from wmbench.runner.plan import Plan
 from wmbench.runner.progress import Monitor, Stage
+from wmbench.runner.service import Providers
 
 
 class Source(NamedTuple):
@@ -42,31 +42,49 @@ class Pipeline:
         self.human, self.negative_prompts = choose_negatives(
             self.task, plan.passages, self.generator.tokenizer
         )
-        for passage in [*plan.prompts, *self.negative_prompts]:
-            length = len(self.generator.tokenizer.encode_prompt(passage.prompt))
-            self.generator.check_fits(length, self.task.tokens, f"the prompt in {passage.place},")
+        self.markers = {
+            label: Marker(scheme, session, model)
+            for label, (scheme, model) in plan.detectors.items()
+        }
+        self._check_providers()
         wanted = (metric.prefix_lengths(self.task.tokens) for metric in plan.metrics.values())
         self.prefix_lengths = sorted(set[int]().union(*wanted))
-        self.markers: dict[str, Marker] = {}
         self.attacks: dict[str, Attack] = {}
         self.preparations: dict[str, dict[str, Any]] = {}
         self.checks: dict[str, Check] = {}
         self.negatives: list[Negative] = []
         self.samples: list[Sample] = []
+        self._seconds: dict[str, list[float]] = defaultdict(list)
+
+    def _check_providers(self) -> None:
+        checked = set()
+        for cell in self.plan.cells:
+            ensemble = self._providers(cell).ensemble(range(len(cell.detectors)))
+            ensemble.check()
+            if ensemble.models not in checked:
+                checked.add(ensemble.models)
+                negatives = self.negative_prompts if len(ensemble.models) == 1 else []
+                for passage in [*self.plan.prompts, *negatives]:
+                    what = f"the prompt in {passage.place},"
+                    ensemble.encode(passage.prompt, self.task.tokens, what=what)
+
+    def timings(self) -> Timings:
+        measured = self._seconds.items()
+        return Timings(seconds={cell: sum(own) / len(own) for cell, own in sorted(measured)})
 
     async def run(self) -> None:
         indices = range(self.task.samples)
         cells = [cell for cell in self.plan.cells if cell.reason is None]
 
         self.monitor.begin(Stage.PREPARE)
-        for label, scheme in self.plan.detectors.items():
-            if type(scheme).prepare is not Watermark.prepare:
+        for label, marker in self.markers.items():
+            if type(marker.watermark).prepare is not Watermark.prepare:
                 self.monitor.note(label)
-            self.markers[label] = await Marker.prepare(scheme, self.session)
+            await marker.prepared()
         for label, attack in self.plan.attacks.items():
             if type(attack).prepare is not Attack.prepare:
                 self.monitor.note(label)
-            ctx = self._context(attack, [], "preparation")
+            ctx = self._context(attack, None, "preparation")
             self.attacks[label] = await resolved(attack.prepare(ctx))
             self.preparations[label] = ctx.details
 
@@ -109,7 +127,7 @@ class Pipeline:
 
     async def _plain(self, prompt: str, purpose: str, index: int) -> str | Exception:
         seed = derive_seed(self.task.seed, purpose, index)
-        text = await guarded(self._serve(prompt, [], seed, None))
+        text = await guarded(self._providers(None).write(prompt, [], seed))
         return text if isinstance(text, Exception) else str(text)
 
     async def _source(self, label: str, index: int) -> Source | Exception:
@@ -128,18 +146,6 @@ class Pipeline:
 
         return await guarded(write())
 
-    async def _serve(
-        self, prompt: str, markers: Sequence[Marker], seed: int, log: CallLog | None
-    ) -> Completion:
-        if markers and not markers[0].watermark.is_token_level:  # as a rule it would mark nothing
-            written = markers[0].write(
-                prompt, tokens=self.task.tokens, sampling=self.task.sampling, seed=seed
-            )
-            return Completion(await written)
-        return await self.session.client("generator", seed, log).complete(
-            prompt, tokens=self.task.tokens, sampling=self.task.sampling, rules=markers
-        )
-
     async def _score_negative(self, negative: Negative, label: str) -> None:
         negative.scores[label] = None  # set now, so that the keys' order does not depend on waits
         found = await guarded(self.markers[label].detect(negative.text))
@@ -152,23 +158,13 @@ class Pipeline:
         own = {label: self.markers[label]}
         return await guarded(prefixes_of(own, negative.text, self.prefix_lengths))
 
-    def _context(
-        self, attack: Attack, markers: Sequence[Marker], sample: int | str
-    ) -> AttackContext:
-        async def service(
-            prompt: str, providers: Sequence[int], seed: int, log: CallLog | None
-        ) -> Completion:
-            if providers and not markers:
-                raise RunError(
-                    f"{attack.name} queries a provider in prepare(), which serves every watermark "
-                    "of the run; query it in apply(), where equal calls are made once"
-                )
-            if missing := [index for index in providers if not 0 <= index < len(markers)]:
-                raise ValueError(f"no provider {missing[0]}: provider_count is {len(markers)}")
-            return await self._serve(prompt, [markers[index] for index in providers], seed, log)
+    def _providers(self, cell: CellSpec | None) -> Providers:
+        markers = [self.markers[label] for label in cell.detectors] if cell else []
+        return Providers(self.session, self.task, markers)
 
+    def _context(self, attack: Attack, cell: CellSpec | None, sample: int | str) -> AttackContext:
         seed = derive_seed(self.task.seed, sample, attack.name)
-        return AttackContext(self.session, seed, attack.access, service)
+        return AttackContext(self.session, seed, attack.access, self._providers(cell))
 
     async def _sample(
         self,
@@ -185,18 +181,24 @@ class Pipeline:
             sample=index,
             prompt=self.plan.prompts[index].prompt,
         )
+        # A mixture is gated against its own models' unmarked output, so the samples take turns.
+        if markers[turn := index % len(markers)].ctx.generator != "generator":
+            seed = derive_seed(self.task.seed, "sample", index)
+            plain = await guarded(self._providers(cell).write_unmarked(record.prompt, turn, seed))
         if isinstance(plain, Exception):
             record.error = f"source: {describe(plain)}"
             return record
-        record.plain = plain
+        record.plain = str(plain)
         if isinstance(source, Exception):
             record.error = f"source: {describe(source)}"
             return record
         record.source, record.source_score = source.text, source.found.score
         record.source_colours = source.close_up.colours
 
-        ctx = self._context(attack, markers, index)
+        ctx = self._context(attack, cell, index)
         await attack_and_detect(record, source.found, attack, ctx, markers)
+        if not any(reply.remote for reply in ctx.log.completions):  # a server's time is unknown
+            self._seconds[cell.cell].append(ctx.log.seconds)
         if record.score is not None:
             by_label = dict(zip(cell.detectors, markers, strict=True))
             await add_close_up(record, source.close_up, by_label, self.prefix_lengths)

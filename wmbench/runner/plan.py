@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike, fspath
 from typing import Any
 
@@ -17,6 +17,7 @@ from wmbench.plugins.metric import Metric
 from wmbench.plugins.watermark import Watermark
 from wmbench.records import CellSpec
 from wmbench.records.schema import CONTROL
+from wmbench.runner.cells import Detector, make_cells
 from wmbench.runner.settings import Kind, Settings, parse_settings, variants
 from wmbench.runner.task import SECTIONS, Entry, Task, load_task
 
@@ -29,21 +30,27 @@ class Plan:
     passages: Sequence[Passage]
     watermarks: dict[str, Watermark]
     """By label."""
-    detectors: dict[str, Watermark]
-    """The watermarks, and each further provider's copy under its own key."""
+    detectors: dict[str, Detector]
+    """The watermarks, and each further provider's."""
     attacks: dict[str, Attack]
     metrics: dict[str, Metric]
     cells: list[CellSpec]
+    left_out: dict[str, str] = field(default_factory=dict)
 
     @property
     def prompts(self) -> Sequence[Passage]:
         return self.passages[: self.task.samples]
 
     @property
+    def plugins(self) -> list[Plugin]:
+        schemes = [detector.scheme for detector in self.detectors.values()]
+        return [*schemes, *self.attacks.values(), *self.metrics.values()]
+
+    @property
     def models(self) -> list[str]:
         """By role or id: those that the plugins declare."""
-        plugins = [*self.watermarks.values(), *self.attacks.values(), *self.metrics.values()]
-        return ["generator", *(name for plugin in plugins for name in plugin.workload())]
+        providers = [detector.model for detector in self.detectors.values()]
+        return [*providers, *(name for plugin in self.plugins for name in plugin.workload())]
 
 
 def make_plan(
@@ -75,7 +82,9 @@ def make_plan(
     metrics = _metrics(listed(BASES[2], "metrics"), defaults, settings)
     if not watermarks:
         raise InputError("no watermark was chosen; see `wmbench list watermarks`")
-    used = {plugin.name for group in (watermarks, attacks, metrics) for plugin in group.values()}
+    further = {p.scheme for attack in attacks.values() for p in attack.lineup if p.scheme}
+    schemes = {name: _provider_scheme(name, defaults, settings) for name in sorted(further)}
+    used = {p.name for group in (watermarks, attacks, metrics, schemes) for p in group.values()}
     _check_targets(defaults, settings, used)
 
     passages = load_passages(task.prompts)
@@ -86,27 +95,7 @@ def make_plan(
             f"{task.samples} samples need as many prompts; '{task.prompts}' has {len(passages)}"
         )
 
-    detectors, cells = dict(watermarks), []
-    for label, scheme in watermarks.items():
-        for attack_label, attack in attacks.items():
-            reason = _obstacle(scheme, attack)
-            others = {
-                f"{label}#{index + 1}": scheme.model_copy(
-                    update={"key": (scheme.key + index) % 2**64}
-                )
-                for index in range(1, 1 if reason else attack.provider_count)
-            }
-            detectors |= others
-            cells.append(
-                CellSpec(
-                    cell=f"{label}/{attack_label}",
-                    watermark=label,
-                    attack=attack_label,
-                    access=attack.access,
-                    detectors=[label, *others],
-                    reason=reason,
-                )
-            )
+    detectors, cells = make_cells(watermarks, attacks, schemes)
     groups: dict[str, Mapping[str, Plugin]] = {
         "watermarks": watermarks,
         "attacks": attacks,
@@ -122,8 +111,17 @@ def make_plan(
         )
     ]
     resolved = _as_task(groups, with_own_parameters)
+    for scheme in schemes.values():
+        resolved["set"].setdefault(scheme.name, scheme.model_dump(mode="json", exclude_unset=True))
     task = task.model_copy(update=resolved | {"stand_ins": stand_ins, "optional": optional})
     return Plan(task, passages, watermarks, detectors, attacks, metrics, cells)
+
+
+def _provider_scheme(name: str, defaults: Settings, settings: Settings) -> Watermark:
+    scheme, *swept = variants(BASES[0], [name], defaults, settings).values()
+    if swept:
+        raise InputError(f"{name} is another provider's scheme, so its parameters cannot be swept")
+    return scheme
 
 
 def _or_stand_in(item: str | Attack, task: Task, settings: Settings) -> str | Attack:
@@ -149,8 +147,8 @@ def _as_task(
                 continue
             if name not in entries:
                 entries.append(name)
-            for field, value in values.items():
-                swept = resolved["set"].setdefault(name, {}).setdefault(field, [])
+            for parameter, value in values.items():
+                swept = resolved["set"].setdefault(name, {}).setdefault(parameter, [])
                 if value not in swept:
                     swept.append(value)
         resolved[kind] = entries
@@ -209,9 +207,3 @@ def _check_targets(defaults: Settings, settings: Settings, used: set[str]) -> No
             raise unknown("plugin", name, [*known, *SECTIONS])
         if name in settings and name not in used:
             raise InputError(f"'{name}' is given a setting, but is not part of this run")
-
-
-def _obstacle(scheme: Watermark, attack: Attack) -> str | None:
-    if attack.access == "providers" and not scheme.is_token_level:
-        return f"{scheme.name} has no next-token distribution for {attack.name} to use"
-    return None

@@ -10,11 +10,11 @@ from wmbench.errors import validated
 from wmbench.lazy import np
 from wmbench.models.api.errors import needs_local
 from wmbench.models.api.model import ApiModel
-from wmbench.models.client import CallLog, ModelClient
+from wmbench.models.client import ModelClient
 from wmbench.models.model import Model
 from wmbench.models.settings import Sampling
 from wmbench.models.tokenizer import Tokenizer
-from wmbench.models.trace import Completion
+from wmbench.models.trace import CallLog, Completion
 
 if TYPE_CHECKING:
     from wmbench.models.session import Session
@@ -102,6 +102,7 @@ class ApiClient(ModelClient):
         completion = Completion(reply.text)
         completion.tokens = self.tokenizer.encode(reply.text)
         completion.truncated, completion.refused = reply.truncated, reply.refused
+        completion.remote = True
         completion.bias_dropped = len(translated) - len(sent)
         if self._log is not None:
             self._log.completions.append(completion)
