@@ -9,17 +9,33 @@ from wmbench.errors import InputError, describe, unknown, validated
 from wmbench.plugins.base import Plugin
 
 Kind = TypeVar("Kind", bound=Plugin)
+ALIASES = "wmbench.aliases"
 
 
 def normalise(name: str) -> str:
+    """The name that records use: in lower case, with hyphens, and no alias."""
+    return _aliases().get(_spelling(name), _spelling(name))
+
+
+def _spelling(name: str) -> str:
     return name.strip().lower().replace("_", "-")
+
+
+@cache
+def _aliases() -> dict[str, str]:
+    """Entry points such as `aar = "exp"`. An alias never hides a plugin of that name."""
+    points = entry_points()
+    groups = [group for group in points.groups if group.startswith("wmbench.") and group != ALIASES]
+    taken = {_spelling(name) for group in groups for name in points.select(group=group).names}
+    given = {_spelling(p.name): _spelling(p.value) for p in points.select(group=ALIASES)}
+    return {alias: name for alias, name in given.items() if alias not in taken}
 
 
 @cache
 def _installed(kind: str) -> dict[str, list[EntryPoint]]:
     found: dict[str, list[EntryPoint]] = {}
     for point in entry_points(group=f"wmbench.{kind}s"):
-        found.setdefault(normalise(point.name), []).append(point)
+        found.setdefault(_spelling(point.name), []).append(point)
     return dict(sorted(found.items()))
 
 
