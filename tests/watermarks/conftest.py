@@ -30,19 +30,19 @@ class Reference:
         seed = functools.reduce(self.step, [key, stream, *context], 0)
         return self.step(self.mix(seed ^ self.GOLDEN), token)
 
-    def uniform(self, key, context, token):
-        return ((self.hash(key, context, token) >> 12) + 0.5) / 2**52
+    def uniform(self, key, context, token, stream=0):
+        return ((self.hash(key, context, token, stream) >> 12) + 0.5) / 2**52
 
     def slot(self, key, token):
         return self.hash(key, [], token, stream=5) % 300
 
-    def uniforms(self, key, width, tokens, repeats=False):
+    def uniforms(self, key, width, tokens, repeats=False, stream=0):
         """By position, for the tokens of a text that count."""
         found, seen = {}, set()
         for end in range(width, len(tokens)):
             *context, token = gram = tuple(tokens[end - width : end + 1])
             if repeats or gram not in seen:
-                found[end] = self.uniform(key, context, token)
+                found[end] = self.uniform(key, context, token, stream)
             seen.add(gram)
         return found
 
@@ -55,11 +55,14 @@ class Bench:
         self.marker = session.run(Marker.prepare(scheme, session))
         self.tokenizer = self.marker.ctx.tokenizer
 
-    def step(self, history, *, width, written=0, device="cpu", **sampling):
+    def step(self, history, *, width, written=0, seeds=0, device="cpu", **sampling):
         history = torch.as_tensor(history, dtype=torch.int64, device=device)
         tokens = torch.arange(width, device=device).expand(len(history), width)
-        seeds = torch.zeros(len(history), dtype=torch.int64, device=device)
-        return Step(tokens, history, torch.full_like(seeds, written), seeds, Sampling(**sampling))
+        written, seeds = (
+            torch.as_tensor(x, dtype=torch.int64, device=device).expand(len(history))
+            for x in (written, seeds)
+        )
+        return Step(tokens, history, written, seeds, Sampling(**sampling))
 
     def probabilities(self, logits, history, **settings):
         """[rows, vocabulary]: what the sampler draws from."""

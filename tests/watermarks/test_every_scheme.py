@@ -25,6 +25,8 @@ CONTEXTUAL = [name for name in RULES if hasattr(SCHEMES[name], "context")]
 PROMPT = " the people of this country want to know"
 # Without top-k, UPV biases 20 tokens, which hold little of a random model's probability.
 TOP_K = 200
+# Their published thresholds pass 10 to 20% of unmarked texts, so one text would prove nothing.
+STRICT = {"exp-edit": {"threshold": 4}, "its-edit": {"threshold": 4}}
 SAMPLINGS = [{}, {"top_k": 5}, {"temperature": 0.7, "top_k": 50, "top_p": 0.9}, {"top_p": 0.8}]
 
 
@@ -36,6 +38,11 @@ def random_step(rows=6, width=1024, length=30, seed=0):
 
 def has_null(bench):
     return bench.score(range(10, 60)).p_value is not None
+
+
+@pytest.fixture(scope="module")
+def bench_of(bench_of):
+    return lambda name, *model, **given: bench_of(name, *model, **STRICT.get(name, {}) | given)
 
 
 @pytest.fixture(scope="module")
@@ -196,10 +203,17 @@ def test_the_mean_threshold_is_where_detection_starts(bench_of, prepare, marked,
 
 
 @pytest.mark.parametrize("name", REWEIGHTING)
-def test_reweighting_keeps_the_distribution_on_average(bench_of, name):
+def test_reweighting_keeps_the_distribution_on_average(bench_of, prepare, name):
     plain = np.array([0.5, 0.25, 0.15, 0.07, 0.03], dtype=np.float32)
-    history = np.random.default_rng(0).integers(50_000, size=(100_000, 8))
-    found = bench_of(name).probabilities(np.log(plain), history)
+    bench, histories = bench_of(name), np.random.default_rng(0).integers(50_000, size=(400, 250, 8))
+    found = np.concatenate(
+        [  # over keys, contexts and positions, since a scheme may depend on any of them
+            prepare(bench.scheme.model_copy(update={"key": key}), bench.session).probabilities(
+                np.log(plain), history, written=np.arange(250)
+            )
+            for key, history in enumerate(histories)
+        ]
+    )
     np.testing.assert_allclose(found.sum(1), 1, atol=1e-5)
     np.testing.assert_allclose(found.mean(0, dtype=float), plain, atol=0.005)
     assert np.abs(found - plain).sum(1).mean() > 0.1

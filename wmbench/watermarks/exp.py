@@ -24,9 +24,7 @@ class EXP(DistortionFree):
     """How many earlier tokens seed each step."""
 
     def marked(self, probs: Tensor, step: Step) -> Tensor:
-        # The largest p / -ln(u) is the largest u^(1/p), without its underflow.
-        waits = keyed.over_step(self.key, self.context, step, _waiting_time)
-        return torch.zeros_like(probs).scatter_(1, (probs / waits).argmax(1, keepdim=True), 1.0)
+        return gumbel_choice(probs, keyed.seeds(self.key, step.context(self.context)), step.tokens)
 
     def values(self, hashed: np.ndarray) -> np.ndarray:
         return -np.log1p(-keyed.uniform(hashed))
@@ -37,6 +35,13 @@ class EXP(DistortionFree):
         terms = below * math.log(total) - special.gammaln(below + 1) - total
         log_p = min(0.0, float(np.logaddexp.reduce(terms)))
         return Score(abs(log_p) / math.log(10), math.exp(log_p), len(values))
+
+
+def gumbel_choice(probs: Tensor, seed: Tensor, tokens: Tensor) -> Tensor:
+    """All of each row's probability, on the token that its seed picks."""
+    # The largest p / -ln(u) is the largest u^(1/p), without its underflow.
+    waits = keyed.over_candidates(seed, tokens, _waiting_time)
+    return torch.zeros_like(probs).scatter_(1, (probs / waits).argmax(1, keepdim=True), 1.0)
 
 
 def _waiting_time(hashed: Tensor) -> Tensor:

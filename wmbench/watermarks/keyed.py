@@ -25,8 +25,15 @@ Integers: TypeAlias = Any
 
 class Stream(IntEnum):
     CONTEXT = 0
+    KEY_ROWS = 1
+    TOKEN_ORDER = 2
+    QUANTILES = 3
     TRAINING = 4
     TOKEN_MAP = 5
+    RESPONSE = 7
+    NULL_KEYS = 8
+    BAG = 16
+    """And those after it: one for each of Water-Bag's keys."""
 
 
 def signed(value: int) -> int:
@@ -59,14 +66,22 @@ def step(state: Integers | int, value: Integers) -> Integers:
     return _mix(state + (value + 1) * GOLDEN)
 
 
+def roots(keys: np.ndarray, stream: int) -> np.ndarray:
+    return step(step(0, keys), np.array([int(stream)]))
+
+
 @lru_cache(maxsize=1024)
 def root(key: int, stream: int = Stream.CONTEXT) -> int:
-    return int(step(step(0, np.array([signed(key)])), np.array([int(stream)]))[0])
+    return int(roots(np.array([signed(key)]), stream)[0])
 
 
 def seeds(key: int, contexts: Integers, stream: int = Stream.CONTEXT) -> Integers:
     """[rows, width] -> [rows, 1]"""
-    state = contexts[:, :0].sum(1)[:, None] + root(key, stream)
+    return fold(contexts[:, :0].sum(1)[:, None] + root(key, stream), contexts)
+
+
+def fold(state: Integers, contexts: Integers) -> Integers:
+    """`seeds`, from a root for each row."""
     for column in range(contexts.shape[1]):
         state = step(state, contexts[:, column : column + 1])
     return state
@@ -100,12 +115,25 @@ def text_contexts(tokens: np.ndarray, width: int) -> np.ndarray:
 
 def over_step(key: int, width: int, at: Step, then: Callable[[Tensor], Tensor]) -> Tensor:
     """`then(hash)` for each candidate of a decoding step."""
-    seed, tokens = _mix(seeds(key, at.context(width)) ^ GOLDEN), at.tokens
+    seed, tokens = seeds(key, at.context(width)), at.tokens
+    if width == 0 and tokens.stride(0) == 0:
+        return then(hashes(seed[:1], tokens[:1])).expand_as(tokens)
+    return over_candidates(seed, tokens, then)
+
+
+def over_candidates(seed: Tensor, tokens: Tensor, then: Callable[[Tensor], Tensor]) -> Tensor:
+    """`then(hashes(seed, tokens))`, for a seed of [rows, 1]."""
     if tokens.stride(0) != 0:
-        return then(step(seed, tokens))
+        return then(hashes(seed, tokens))
     # Every row has the whole vocabulary. A few rows at a time stay in the processor's cache.
-    if width == 0:
-        return then(step(seed[:1], tokens[:1])).expand_as(tokens)
     rows = max(1, _CACHED_ELEMENTS // tokens.shape[1]) if tokens.is_cpu else len(seed)
     offsets = (tokens[:1] + 1) * GOLDEN
-    return torch.cat([then(_mix(part + offsets)) for part in seed.split(rows)])
+    return torch.cat([then(_mix(part + offsets)) for part in _mix(seed ^ GOLDEN).split(rows)])
+
+
+def per_response(key: int, at: Step, count: int) -> Tensor:
+    """[rows, 1]: one of `count` choices, the same at every step of a response.
+
+    It depends on the key, because the providers of a mixture share a row's seed.
+    """
+    return shift_right(seeds(key, at.seeds[:, None], Stream.RESPONSE), 1) % count
