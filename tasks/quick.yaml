@@ -22,5 +22,7 @@ stand_ins: {dipper: dipper-standin}
 set:
   # The paper allows 20 attempts; on a CPU, each further round is a nearly empty batch.
   bira: {attempts: 4}
+  bira-adaptive: {attempts: 4}
   judge: {rubric: yes-no}
+  writing: {rubric: yes-no}
   perplexity: {model: distilbert/distilgpt2}

@@ -14,5 +14,7 @@ stand_ins: {dipper: null}
 set:
   dipper: {order: [0, 40]}
   bira: {attempts: 20}
+  bira-adaptive: {attempts: 20}
   judge: {rubric: scale}
+  writing: {rubric: scale}
   perplexity: {model: Qwen/Qwen2.5-7B}

@@ -61,6 +61,7 @@ def tiny_task(tmp_path_factory, generator, rewriter, oracle, encoder, t5):
             "vanilla": {"window": "whole", "max_tokens": 80},
             "sira": {"window": "whole", "max_tokens": 80},
             "dipper-standin": {"rewriter": t5, "max_tokens": 20},
+            "bira-adaptive": {"window": "whole", "max_tokens": 80, "beta": -4},
             "bira": {"window": "whole", "max_tokens": 80, "beta": -4},
         },
     }

@@ -9,7 +9,8 @@ import pytest
 from wmbench.attacks.bira import BIRA
 from wmbench.cli.run import run as command
 from wmbench.errors import InputError
-from wmbench.metrics.judge import REMINDER, RUBRICS
+from wmbench.metrics.judge import RUBRICS
+from wmbench.metrics.rating import REMINDER
 from wmbench.report.display import Display
 from wmbench.runner.progress import Stage
 

@@ -155,3 +155,10 @@ def test_each_attack_has_its_calls_and_seconds_also_when_they_come_from_the_cach
     assert first.cell("kgw/wash").metrics["calls"].value == 1
     assert seconds["kgw/wash"] > seconds["kgw/none"] == 0
     assert run().seconds == seconds
+
+
+def test_seconds_stand_beside_the_results_where_provider_attacks_are_compared(attacked):
+    assert "seconds" not in attacked(["wash"]).result.report("md").lower()
+    result = attacked(["wash", "toblend"]).result
+    for format in ("text", "md", "html"):
+        assert f"{result.seconds['kgw/toblend']:.3g}" in result.report(format)

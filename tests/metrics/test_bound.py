@@ -64,12 +64,15 @@ class Letters:
     """A tokenizer. The detector's has a token for each letter, and capitals are green."""
 
     def __init__(self, pieces):
-        self.pieces, self.vocabulary_digest = list(pieces), tuple(pieces)
+        self.pieces = list(pieces)
 
     def encode(self, text):
         return tuple(map(self.pieces.index, text))
 
     spell = encode
+
+    def agrees_with(self, other):
+        return self.pieces == other.pieces
 
     def piece(self, token):
         return self.pieces[token]

@@ -20,10 +20,14 @@ def test_far_from_the_threshold_the_interval_is_wilsons():
     assert (found.low, found.high) == pytest.approx(wilson)
 
 
-def test_it_covers_the_true_rate_when_samples_outnumber_negatives():
-    rng, truth, covered = np.random.default_rng(1), stats.norm.sf(stats.norm.isf(0.05) - 2), 0
+@pytest.mark.parametrize(
+    ("fpr", "negatives", "samples"), [(0.05, 200, 500), (0.01, 100, 500), (0.01, 100, 32)]
+)
+@pytest.mark.parametrize("null", [stats.norm, stats.expon])
+def test_it_covers_the_rate_at_the_true_threshold(null, fpr, negatives, samples):
+    rng, true_threshold, covered = np.random.default_rng(1), null.isf(fpr), 0
     for _ in range(300):
-        scores = rng.normal(2, size=500)
-        found = calibrated_rate(scores.__gt__, rng.normal(size=200), 0.05)
-        covered += found.low <= truth <= found.high
+        scores = rng.normal(true_threshold, size=samples)  # half lie above it: the hardest case
+        found = calibrated_rate(scores.__gt__, null.rvs(size=negatives, random_state=rng), fpr)
+        covered += found.low <= 0.5 <= found.high
     assert covered >= stats.binom.ppf(0.001, 300, 0.95)

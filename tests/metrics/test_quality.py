@@ -16,6 +16,7 @@ from wmbench.metrics.judge import Judge
 from wmbench.metrics.perplexity import Perplexity
 from wmbench.metrics.self_bleu import SelfBLEU, self_bleu
 from wmbench.metrics.similarity import Similarity, cosine
+from wmbench.metrics.writing import Writing
 from wmbench.models.session import Session
 from wmbench.plugins.base import resolved
 from wmbench.plugins.metric import MetricContext, Pair, Undefined
@@ -139,6 +140,8 @@ def test_a_broken_embedding_is_not_a_perfect_similarity():
 class ScriptedJudge:
     """A context whose model answers with `script(a, b)`: probabilities by spelling."""
 
+    is_remote = False
+
     def __init__(self, script, texts=200):
         self.script, self.pairs = script, []
         self.unmarked_texts = [f"Text number {i}" for i in range(texts)]
@@ -206,3 +209,20 @@ def test_a_judge_that_does_not_answer_is_invalid():
 def test_with_few_texts_none_is_its_own_unrelated_partner():
     found = ScriptedJudge(lambda a, b: {"yes" if a == b else "no": 1}, texts=3).check()
     assert found.figures["unrelated"].value == 1
+
+
+def test_writing_is_judged_against_the_prompt_beside_unwatermarked_output():
+    judge = ScriptedJudge(lambda a, b: {"2" if b == "marked" else "5": 1})
+    found = asyncio.run(Writing().measure(Pair("Once", "source", "marked", "plain", True), judge))
+    assert found == {"writing": 2, "writing_plain": 5}
+    assert judge.pairs == [("Once", "marked"), ("Once", "plain")]
+
+
+@pytest.mark.parametrize("reads", [True, False])
+def test_a_judge_of_writing_must_tell_a_true_continuation_from_a_scrambled_one(reads):
+    def script(a, b):
+        return {"5" if f"{a} {b}" in judge.unmarked_texts or not reads else "1": 1}
+
+    judge = ScriptedJudge(script)
+    judge.unmarked_texts = [" ".join(f"t{i}w{j}" for j in range(20)) for i in range(50)]
+    assert asyncio.run(Writing().check(judge)).valid == reads

@@ -147,3 +147,19 @@ def test_a_text_that_outgrows_one_models_context_names_it(tmp_path, unlike):
     small = tiny.causal(tmp_path, tiny.tokenizer(260), max_position_embeddings=64)
     with pytest.raises(wmbench.InputError, match=f"64-token context of '{small}'"):
         write([unlike[0], small], [0], tokens=37)
+
+
+def test_a_model_that_comes_with_an_image_encoder_writes_text(tmp_path):
+    words = tiny.word_tokenizer()
+    text = tiny.SHAPE | {"model_type": "ministral3", "vocab_size": len(words), "head_dim": 8}
+    text |= {"num_key_value_heads": 2, "intermediate_size": 64, "pad_token_id": 0}
+    vision = tiny.SHAPE | {"model_type": "pixtral", "intermediate_size": 32, "head_dim": 8}
+    config = transformers.Mistral3Config(
+        text_config=text, vision_config=vision, image_token_index=1
+    )
+    reference = transformers.Mistral3ForConditionalGeneration(config).eval()
+    network = wmbench.load_model(tiny.save(tmp_path, reference, words), device="cpu").network
+    assert network.ragged is RaggedRows
+    with torch.inference_mode():
+        found = network.ragged(network, 1, 8).logits({0: [5, 9, 30]})
+        torch.testing.assert_close(found, reference(torch.tensor([[5, 9, 30]])).logits[:, -1])

@@ -13,6 +13,7 @@ from wmbench.report.figures import (
     cutoff,
     example,
     length,
+    providers,
     quality,
     selection,
     tpr,
@@ -174,3 +175,14 @@ def test_a_figure_explains_the_marks_that_it_shows(tmp_path, figures):
     assert "another threat model" in threat
     assert "not the real attack" in stand_in
     assert {threat, stand_in}.isdisjoint(charts["length"].notes)
+
+
+def test_mixtures_are_lines_over_n_that_start_at_the_single_provider(tmp_path):
+    counts = {"wash(providers=5)": 5, "wash(providers=3)": 3, "wash-shared": 3}
+    attacks = {label: plugin("wash", providers=count) for label, count in counts.items()}
+    scores = {"none": 9, "wash(providers=5)": 1.5, "wash(providers=3)": 3, "wash-shared": 8}
+    cells = {f"kgw/{a}": {"score": around(z), "tpr@5%": around(z / 10)} for a, z in scores.items()}
+    cells["kgw/wash(providers=3)"]["tpr_any@5%"] = around(0.75)
+    [score], _, [any_provider] = providers.chart(scene(tmp_path, attacks, cells)).groups
+    assert plotted(score) == {"wash*": [(1, 9), (3, 3), (5, 1.5)], "wash-shared*": [(1, 9), (3, 8)]}
+    assert plotted(any_provider)["wash*"] == [(1, 0.9), (3, 0.75)]

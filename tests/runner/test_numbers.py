@@ -187,16 +187,16 @@ def test_an_attack_that_raises_costs_one_sample_and_is_no_evasion(run, monkeypat
 
 
 def test_a_prompt_that_the_model_fails_on_costs_only_its_own_texts(run, tmp_path, monkeypatch):
-    from wmbench.models.client import ModelClient
+    from wmbench.models.ensemble import Ensemble
 
-    original = ModelClient.complete
+    original = Ensemble.write
 
     async def complete(self, prompt, **options):
         if prompt == "bad":
             raise FloatingPointError("the logits are not finite")
         return await original(self, prompt, **options)
 
-    monkeypatch.setattr(ModelClient, "complete", complete)
+    monkeypatch.setattr(Ensemble, "write", complete)
     result = run(prompts=write_prompts(tmp_path, ["The people", "bad", "We have", "Our world"]))
     (cell,) = result.cells
     assert (cell.n, list(cell.errors.values())) == (3, [[1]])

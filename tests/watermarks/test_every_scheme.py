@@ -25,8 +25,6 @@ CONTEXTUAL = [name for name in RULES if hasattr(SCHEMES[name], "context")]
 PROMPT = " the people of this country want to know"
 # Without top-k, UPV biases 20 tokens, which hold little of a random model's probability.
 TOP_K = 200
-# Their published thresholds pass 10 to 20% of unmarked texts, so one text would prove nothing.
-STRICT = {"exp-edit": {"threshold": 4}, "its-edit": {"threshold": 4}}
 SAMPLINGS = [{}, {"top_k": 5}, {"temperature": 0.7, "top_k": 50, "top_p": 0.9}, {"top_p": 0.8}]
 
 
@@ -38,11 +36,6 @@ def random_step(rows=6, width=1024, length=30, seed=0):
 
 def has_null(bench):
     return bench.score(range(10, 60)).p_value is not None
-
-
-@pytest.fixture(scope="module")
-def bench_of(bench_of):
-    return lambda name, *model, **given: bench_of(name, *model, **STRICT.get(name, {}) | given)
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -13,6 +13,7 @@ from wmbench.attacks.vanilla import Vanilla
 from wmbench.lazy import np
 from wmbench.models.trace import Completion
 from wmbench.plugins.attack import AttackContext
+from wmbench.plugins.base import ModelAccess
 from wmbench.text import has_few_distinct, repeats_phrases
 
 Steering = Callable[[float], dict[str, Any]]
@@ -22,7 +23,7 @@ class BIRA(Vanilla):
     """Paraphrase with a bias against the source's surprising tokens (Hwang et al. 2026)."""
 
     headline = ("beta", "window", "attempts")
-    model_access = "bias"
+    model_access: ClassVar[ModelAccess] = "bias"
 
     beta: Annotated[float, Field(le=0)] | Literal["auto"] | None = None
     """The bias. `auto` calibrates it; left out, it is the rewriter's known value, else `auto`."""

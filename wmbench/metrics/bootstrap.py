@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from wmbench.lazy import np
-from wmbench.metrics.thresholds import rank_at, threshold_at
+from wmbench.metrics.thresholds import rank_at, tail_scale, threshold_at
 from wmbench.records import Estimate
 
 RESAMPLES = 2000
@@ -86,9 +86,7 @@ def _refitted(falling: np.ndarray, drawn: np.ndarray, rank: int) -> np.ndarray:
     found = falling[(drawn.cumsum(1) < rank).sum(1).clip(max=len(falling) - 1)]
     # The true 1% threshold is above all of 100 negatives 37% of the time, and no resample's is. So
     # one that drew the highest too often goes on past it, along an exponential tail.
-    top = falling[: 2 + len(falling) // 10]
-    scale = (top - top[-1]).sum() / max(len(top) - 1, 1)
-    return found + scale * np.log(np.maximum(drawn[:, 0] / rank, 1))
+    return found + tail_scale(falling) * np.log(np.maximum(drawn[:, 0] / rank, 1))
 
 
 def _times_drawn(random: np.random.RandomState, count: int) -> np.ndarray:

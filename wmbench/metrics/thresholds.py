@@ -11,6 +11,7 @@ from wmbench.plugins.metric import Undefined
 from wmbench.records import Estimate
 
 NEGLIGIBLE = 1e-5
+TAIL_POINTS = 16
 
 
 def threshold_at(negatives: Numbers, fpr: float) -> float:
@@ -24,18 +25,15 @@ def calibrated_rate(
     """The share of true `outcomes(threshold)`, with an interval that covers the threshold's luck.
 
     At 1% of 100 negatives the threshold is their maximum, so one odd text can move every rate.
-    The interval mixes Wilson's over the thresholds that resampled negatives would give; where
+    The interval mixes Wilson's over the places where the true threshold may lie; where
     they all give the same outcomes, it is Wilson's.
     """
     found = proportion(outcomes(threshold_at(negatives, fpr)))
     if found.low is None or found.high is None:
         return found
-    count, rank = len(negatives), rank_at(len(negatives), fpr)
-    # An order statistic of a resample has a beta law, so nothing need be drawn.
-    chances = np.diff(special.betainc(count + 1 - rank, rank, np.linspace(0, 1, count + 1)))
     cases = [
         (chance, own.mean(), len(own))
-        for threshold, chance in zip(np.sort(negatives), chances, strict=True)
+        for threshold, chance in zip(*_plausible_thresholds(negatives, fpr), strict=True)
         if chance > NEGLIGIBLE and len(own := outcomes(threshold))
     ]
     weights, shares, sizes = np.array(cases).T
@@ -53,6 +51,27 @@ def calibrated_rate(
 
     low, high = min(found.low, limit(0.025)), max(found.high, limit(0.975))
     return found.model_copy(update={"low": low, "high": high})
+
+
+def _plausible_thresholds(negatives: Numbers, fpr: float) -> tuple[np.ndarray, np.ndarray]:
+    """Values of the threshold whose rate is truly `fpr`, each with its chance."""
+    falling, count = np.sort(negatives)[::-1], len(negatives)
+    # The number of negatives above it is binomial. A gap's chance goes to its two ends.
+    none_above, *gaps = np.diff(special.bdtr(np.arange(count + 1), count, fpr), prepend=0)
+    chances = np.convolve(gaps, [0.5, 0.5])[:count]
+    # With none above it, the highest negative's own rate exceeds `fpr` by an exponential amount.
+    excess = -np.log1p(-(np.arange(TAIL_POINTS) + 0.5) / TAIL_POINTS) / count
+    # That happens when the top scores lie close, which also shrinks their scale. Doubled, it
+    # gives 95% coverage in simulations of normal and exponential nulls.
+    beyond = falling[0] + 2 * tail_scale(falling) * np.log1p(excess / fpr)
+    spread = np.full(TAIL_POINTS, none_above / TAIL_POINTS)
+    return np.concatenate([beyond, falling]), np.concatenate([spread, chances])
+
+
+def tail_scale(falling: np.ndarray) -> float:
+    """Of an exponential tail through the top tenth of the scores, to reach past the highest."""
+    top = falling[np.isfinite(falling)][: 2 + len(falling) // 10]
+    return float((top - top[-1:]).sum() / max(len(top) - 1, 1))
 
 
 def rank_at(count: int, fpr: float) -> int:

@@ -46,11 +46,7 @@ class Network:
     @classmethod
     def load(cls, model: Model) -> Network:
         def plain() -> Network:
-            seq2seq = model.config.is_encoder_decoder
-            auto = (
-                transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
-            )
-            module = model.load_weights(auto, "a language model")
+            module = model.load_weights(_auto_class(model.config), "a language model")
             return cls(module, model.tokenizer.encode_prompt(TRIAL_TEXT))
 
         network = plain()
@@ -127,3 +123,15 @@ class Network:
         error, signal = (x - x.mean(-1, keepdim=True) for x in (logits - expected, expected))
         tolerance = 1e-3 if self.dtype == torch.float32 else 0.1
         return bool(error.norm() <= tolerance * signal.norm())
+
+
+def _auto_class(config: Any) -> Any:
+    if config.is_encoder_decoder:
+        return transformers.AutoModelForSeq2SeqLM
+    kind = type(config)
+    # Some, such as Ministral 3, come only with an image encoder attached.
+    if kind not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and (
+        kind in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    ):
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM

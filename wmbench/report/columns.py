@@ -56,9 +56,9 @@ class Column:
 
     def interval(self, cell: CellResult) -> str:
         found = self.estimate(cell)
-        return (
-            "" if found.value is None else f"[{self.number(found.low)}, {self.number(found.high)}]"
-        )
+        if found.value is None or self.figure == "seconds":  # one machine's, on one day
+            return ""
+        return f"[{self.number(found.low)}, {self.number(found.high)}]"
 
     def count(self, cell: CellResult) -> str:
         """Its own n, where that is not the row's."""
@@ -99,6 +99,8 @@ SECTIONS = {
         ),
         Column("scored_tokens", "Scored tokens", ".0f"),
         Column("bound_p90", "Bound, 90th pct", ".3f"),
+        Column("calls", "Model calls", ".0f"),
+        Column("seconds", "Seconds", ".3g"),
     ],
     "Detection": [
         Column("score", "Mean score"),
@@ -135,7 +137,23 @@ SECTIONS = {
             ("fpr_sequential_any", "FPR of repeated looks, any provider"),
         ),
     ],
-    "Cost": [Column("calls", "Model calls a sample", ".1f")],
+    "Writing, judged against the prompt": [
+        Column("writing", "Rating"),
+        Column("writing_plain", "Unwatermarked rating"),
+    ],
+    "Gap to the unwatermarked distribution": [
+        Column("mixture_gap", "Largest gap", ".3f"),
+        Column("mixture_tv", "Total variation", ".3f"),
+    ],
+    "Water-Probe: a test of the service, not of a text": [
+        Column("water_probe_sim", "Similarity"),
+        Column("water_probe_z", "z", ".1f"),
+        Column("water_probe_sim_unmarked", "Similarity, unmarked"),
+        Column("water_probe_z_unmarked", "z, unmarked", ".1f"),
+    ],
+    "Colours that the attack guessed": _rates(
+        ("green_precision", "Precision"), ("green_recall", "Recall")
+    ),
     "Outcomes": _rates(
         ("never_detected", "Source never detected"),
         ("still_detected", "Still detected"),

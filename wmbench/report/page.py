@@ -47,7 +47,7 @@ def _view(run: Run, gallery: Gallery) -> dict[str, Any]:
         "warnings": [*summary.warnings(run), *gallery.problems],
         "marks": list(captions.marks(run)),
         "footnotes": list(summary.footnotes(run)),
-        "sections": sections(run.cells),
+        "sections": sections(summary.timed_cells(run)),
         "groups": summary.ranked(run),
         "side_tables": list(filter(None, [published.table(run), *comparisons.tables(run)])),
         "figures": [

@@ -40,6 +40,22 @@ class Row(NamedTuple):
         return self.spec.attack + marks
 
 
+def timed_cells(run: Run) -> list[CellResult]:
+    """With a sample's `seconds` as one more figure, where provider attacks are compared.
+
+    Their cost differs a thousandfold. Other reports leave time out, so that they repeat exactly.
+    """
+    cells = zip(run.manifest.cells, run.cells, strict=True)
+    if len({cell.attack for spec, cell in cells if spec.access == "providers"}) < 2:
+        return run.cells
+
+    def timed(cell: CellResult) -> CellResult:
+        seconds = Estimate(value=run.seconds.get(cell.cell), n=cell.n)
+        return cell.model_copy(update={"metrics": cell.metrics | {"seconds": seconds}})
+
+    return [cell if cell.reason else timed(cell) for cell in run.cells]
+
+
 def ranked(run: Run) -> dict[str, list[Row]]:
     """By watermark: the control, then each threat model's attacks by falling gated ASR."""
 
@@ -52,7 +68,7 @@ def ranked(run: Run) -> dict[str, list[Row]]:
         )
 
     groups = defaultdict(list)
-    for spec, result in zip(run.manifest.cells, run.cells, strict=True):
+    for spec, result in zip(run.manifest.cells, timed_cells(run), strict=True):
         groups[spec.watermark].append(Row(spec, result))
     return {watermark: sorted(rows, key=place) for watermark, rows in groups.items()}
 

@@ -25,7 +25,9 @@ def markdown(run: Run) -> str:
     blocks = ["# wmbench leaderboard", _markdown(captions.caption(run))]
     blocks += [f"> **Warning:** {_markdown(warning)}" for warning in summary.warnings(run)]
     blocks.append(f"{summary.GUIDE} Brackets hold 95% intervals.")
-    main = [_main(run, title, columns) for title, columns in sections(run.cells).items()]
+    main = [
+        _main(run, title, columns) for title, columns in sections(summary.timed_cells(run)).items()
+    ]
     for table in filter(
         None, [*main[:1], published.table(run), *comparisons.tables(run), *main[1:]]
     ):
@@ -60,7 +62,7 @@ def comma_separated(runs: Sequence[Run]) -> str:
 
 def _measured_lines(run: Run) -> Iterator[dict[str, object]]:
     caption, stand_ins = captions.caption(run), captions.stand_ins(run.manifest)
-    for spec, cell in zip(run.manifest.cells, run.cells, strict=True):
+    for spec, cell in zip(run.manifest.cells, summary.timed_cells(run), strict=True):
         shared = {
             **cell.model_dump(include={"cell", "watermark", "attack"}),
             "origin": "measured",

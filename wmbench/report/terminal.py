@@ -24,6 +24,13 @@ COMPACT = [
     Column("perplexity", "\nPPL", ".0f"),
     Column("bound_p90", "bound\np90"),
     Column("tokens_to_detect", "tokens to\ndetect", ".0f"),
+    Column("writing", "\nwriting", ".1f"),
+    Column("mixture_gap", "\ngap", ".3f"),
+]
+COST = [Column("calls", "model\ncalls", ".0f"), Column("seconds", "\nseconds", ".3g")]
+PROBE = [
+    Column("water_probe_sim", "Water-Probe similarity: a test of the service, not of a text"),
+    Column("water_probe_sim_unmarked", "Water-Probe similarity without the watermarks"),
 ]
 
 
@@ -41,7 +48,7 @@ def render(run: Run) -> str:
     blocks = [
         wrap(captions.caption(run)),
         *_leaderboard(run),
-        *(_other_metric(run, column) for column in plugin_columns(run.cells)),
+        *(_other_metric(run, c) for c in [*present(PROBE, run.cells), *plugin_columns(run.cells)]),
         *(_side_table(paper) if paper else ()),
         *("\n".join(wrap(line, "  " * (len(lines) > 1)) for line in lines) for lines in paragraphs),
     ]
@@ -67,11 +74,13 @@ def _leaderboard(run: Run) -> list[str]:
     """One table; figures too wide for it go on in another."""
     writers = [(["gated ASR%", "[95% CI]"], _gated)] * len(present([GATED], run.cells))
     writers.append((["", "n"], _count))
+    cells = summary.timed_cells(run)
+    columns = present(COMPACT, cells) + COST * bool(present(COST[1:], cells))
     fields = [
-        _Field(heading, write, max(map(len, [*heading, *map(write, run.cells)])))
+        _Field(heading, write, max(map(len, [*heading, *map(write, cells)])))
         for heading, write in [
             *writers,
-            *((c.heading.split("\n"), c.value) for c in present(COMPACT, run.cells)),
+            *((c.heading.split("\n"), c.value) for c in columns),
         ]
     ]
     groups = summary.ranked(run)

@@ -16,8 +16,8 @@ class EXPEdit(KeySequence):
 
     lowest_cost = -12.0
 
-    threshold: float = 0.8
-    """In deviations of the null. This is MarkLLM's p < 0.2, which 1 unmarked text in 5 passes."""
+    threshold: float = 4.0
+    """In deviations of the null. MarkLLM's p < 0.2 is 0.8, and flags a fifth of all texts."""
 
     def choose(self, probs: Tensor, tokens: Tensor, row: Tensor) -> Tensor:
         return gumbel_choice(probs, keyed.seeds(self.key, row, keyed.Stream.KEY_ROWS), tokens)

@@ -18,8 +18,8 @@ class ITSEdit(KeySequence):
 
     lowest_cost = 0.0
 
-    threshold: float = 1.3
-    """In deviations of the null. This is MarkLLM's p <= 0.1, which 1 unmarked text in 10 passes."""
+    threshold: float = 4.0
+    """In deviations of the null. MarkLLM's p <= 0.1 is 1.3, and flags a tenth of all texts."""
     gap: float = Field(default=1.0, gt=0, le=2)
     """The cost of an insertion or a deletion."""
 

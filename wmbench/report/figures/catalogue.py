@@ -14,12 +14,14 @@ from wmbench.report.figures import (
     cutoff,
     example,
     length,
+    providers,
     quality,
     selection,
     tpr,
     trade_off,
 )
 from wmbench.report.figures.chart import Chart
+from wmbench.report.figures.sweeps import mixtures
 
 FIGURES: dict[str, Callable[[Run], Chart]] = {
     "best_f1": best_f1.chart,
@@ -30,6 +32,9 @@ FIGURES: dict[str, Callable[[Run], Chart]] = {
     "bounds": bounds.chart,
     "selection": selection.chart,
     "trade_off": trade_off.chart,
+    "providers": providers.chart,
+    "providers_length": providers.length,
+    "mixture_gap": providers.gap,
     "example": example.chart,
 }
 
@@ -78,7 +83,8 @@ def gallery_of(run: Run) -> Gallery:
 
 def _marks(run: Run, chart: Chart) -> Iterator[str]:
     shown = chart.description
-    if any(c.access == "providers" and f"{c.attack}*" in shown for c in run.manifest.cells):
+    mixed = [f"{c.attack}*" for c in run.manifest.cells if c.access == "providers"]
+    if any(label in shown for label in [*mixed, *mixtures(run)]):
         yield captions.PROVIDERS
     for label, note in captions.stand_ins(run.manifest).items():
         if label in shown:

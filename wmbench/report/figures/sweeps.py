@@ -1,8 +1,10 @@
-"""BIRA and its kin in a run. They are known by their parameters, whatever their labels."""
+"""Families of attacks in a run. They are known by their parameters, whatever their labels."""
 
+import re
 from collections.abc import Collection
 
 from wmbench.records import PluginSpec, Run
+from wmbench.records.schema import CONTROL
 from wmbench.report.captions import setting
 
 
@@ -28,3 +30,17 @@ def families(
         ]
         found.setdefault(", ".join([spec.name, *settings]), []).append(label)
     return found
+
+
+def mixtures(run: Run) -> dict[str, dict[int, str]]:
+    """Attacks that differ only in their number of providers, by that number.
+
+    One provider is the control, which is that provider's own text.
+    """
+    lines: dict[str, dict[int, str]] = {}
+    for label, spec in run.manifest.attacks.items():
+        if isinstance(count := spec.parameters.get("providers"), int):
+            name = re.sub(r"\(providers=\d+\)|(?<=\()providers=\d+,", "", label)
+            lines.setdefault(f"{name}*", {1: CONTROL})[count] = label
+    swept = any(len(line) > 2 for line in lines.values())
+    return {name: dict(sorted(line.items())) for name, line in lines.items() if swept}
