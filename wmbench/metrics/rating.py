@@ -59,7 +59,7 @@ class Rating(Metric):
 
     @abstractmethod
     def known_pairs(self, texts: Sequence[str], others: Sequence[str]) -> Pairs:
-        """By name: pairs that deserve the highest rating, and then pairs that deserve the lowest."""
+        """By name: pairs that deserve the highest rating, and then those for the lowest."""
 
     async def check(self, ctx: MetricContext) -> Check:
         count = min(CHECK_PAIRS, len(ctx.unmarked_texts) // 2)  # no text may meet itself
