@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 from pydantic_core import to_jsonable_python
 
 from wmbench.digests import derive_seed
+from wmbench.models.settings import Sampling
+from wmbench.models.tokenizer import Ids
 from wmbench.models.trace import CallLog, Completion
 from wmbench.plugins.base import ModelAccess, Plugin
 from wmbench.records.schema import Access
 
 if TYPE_CHECKING:
     from wmbench.models.client import ModelClient
+    from wmbench.models.outlook import Outlook, TopTokens
     from wmbench.models.session import Session
 
 
@@ -28,8 +31,29 @@ class Provider(NamedTuple):
     """Providers with the same number share a key. It is not the key."""
 
 
+class Outline(NamedTuple):
+    """What an attacker may know of a scheme."""
+
+    name: str
+    green_context: int | None
+    """If it adds a bias to a green list that the last tokens fix: how many tokens."""
+
+
+class Terms(NamedTuple):
+    """How the first provider works."""
+
+    scheme: Outline
+    tokens: int
+    sampling: Sampling
+
+
 class Service(Protocol):
     """The providers, under the task's settings."""
+
+    @property
+    def terms(self) -> Terms: ...
+
+    def outlook(self, providers: Sequence[int], sampling: Sampling | None = None) -> Outlook: ...
 
     async def write(
         self,
@@ -50,6 +74,10 @@ class AttackContext:
         self.flags: set[str] = set()
         self.details: dict[str, Any] = {}
         self.kept: list[Completion] = []
+        self.caveats: list[str] = []
+        self.guesses: dict[tuple[Ids, int], bool] | None = None
+        self.answers: dict[tuple[str, str], list[int]] = {}
+        """For the harness: the providers behind each prompt and answer."""
         self.retried = False
         """Set this if the output was chosen among attempts: its bound is then approximate."""
 
@@ -68,6 +96,15 @@ class AttackContext:
     def flag(self, name: str) -> None:
         """Mark the output as flawed. It then fails the quality gate."""
         self.flags.add(name)
+
+    def caveat(self, text: str) -> None:
+        """Say what kept the attack from its full strength, in the same words for every sample."""
+        if text not in self.caveats:
+            self.caveats.append(text)
+
+    def guess_colours(self, green: Mapping[tuple[Ids, int], bool]) -> None:
+        """By context and token, for the evaluator to check. The attack never learns the result."""
+        self.guesses = {**(self.guesses or {}), **green}
 
     def record(self, **details: Any) -> None:
         self.details |= to_jsonable_python(details, fallback=lambda array: array.tolist())
@@ -109,8 +146,36 @@ class AttackContext:
             raise PermissionError("an attack with access = 'text' cannot query a provider")
         if len(providers) > 1 and self._access != "providers":
             raise PermissionError("only an attack with access = 'providers' can mix providers")
-        return await self._service.write(
+        answer = await self._service.write(
             prompt, providers, self.seed() if seed is None else seed, self.log, block
+        )
+        self.answers[prompt, answer] = providers
+        return answer
+
+    @property
+    def terms(self) -> Terms:
+        return self._service.terms
+
+    async def top_tokens(
+        self,
+        prompt: Ids,
+        reply: Ids,
+        count: int = 20,
+        *,
+        provider: int = 0,
+        sampling: Sampling | None = None,
+        seed: int | None = None,
+        growing: bool = False,
+    ) -> TopTokens:
+        """A provider's likeliest next tokens once it has written `reply`, in its own ids.
+
+        `sampling` is the task's by default. Set `growing` when writing a text token by token.
+        """
+        if self._access != "providers":
+            raise PermissionError("only an attack with access = 'providers' sees probabilities")
+        seed = self.seed() if seed is None else seed
+        return await self._service.outlook([provider], sampling).top_tokens(
+            prompt, reply, count, seed=seed, growing=growing, log=self.log
         )
 
 
@@ -127,6 +192,10 @@ class Attack(Plugin):
     def lineup(self) -> Sequence[Provider]:
         """The providers that it draws on, by number. The first must be `Provider()`."""
         return [Provider()]
+
+    def obstacle(self, scheme: Outline) -> str | None:
+        """Why it cannot apply to a scheme. The cell then has this reason, and no figures."""
+        return None
 
     def prepare(self, ctx: AttackContext) -> Self | Awaitable[Self]:
         """Once a run: the attack with its open settings filled in. Plain or `async`."""

@@ -12,14 +12,17 @@ from wmbench.errors import describe
 from wmbench.lazy import np
 from wmbench.plugins.base import Plugin
 from wmbench.plugins.intervals import mean
-from wmbench.records import CellSpec, Check, Estimate, Negative, Sample
+from wmbench.records import CellSpec, Check, Estimate, Negative, Probe, Sample
 
 if TYPE_CHECKING:
     from wmbench.models.client import ModelClient
+    from wmbench.models.outlook import Outlook
     from wmbench.models.session import Session
 
 Values = float | Mapping[str, float] | None
+Series = Mapping[str, Sequence[float]]
 Result = TypeVar("Result")
+NO_SERVICE = "the attack's text is not a plain draw from providers, so there is no service to test"
 
 
 class Undefined(Exception):
@@ -63,6 +66,13 @@ class Pair:
     """Unwatermarked output for the same prompt."""
     generated: bool
     """The attack wrote a new text from the prompt."""
+    service: Callable[[], Outlook] | None = None
+
+    def require_service(self) -> Outlook:
+        """The providers that wrote the text: a mixture's, or the control's one."""
+        if self.service is None:
+            raise Undefined(NO_SERVICE)
+        return self.service()
 
     def require_rewrite(self) -> None:
         if self.generated:
@@ -81,6 +91,7 @@ class Cell:
     """Whether the unattacked texts carry the mark at all."""
     tokens: int
     """The length of the run's texts."""
+    probes: Mapping[str, Probe] = field(default_factory=dict)
     _results: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def once(self, work: Callable[..., Result], *arguments: Hashable) -> Result:
@@ -118,6 +129,10 @@ class Cell:
         scores = self.negative_rows(split, every_provider)
         return scores[~np.isnan(scores)]
 
+    def probe(self, metric: Metric) -> Probe:
+        """What that metric's `probe` found."""
+        return self.probes.get(metric.name, Probe(reason=f"{metric.name} was not measured"))
+
     def values(self, name: str) -> list[float]:
         return [value for s in self.samples if (value := s.metrics.get(name)) is not None]
 
@@ -131,9 +146,11 @@ class Cell:
 
 
 class MetricContext:
-    def __init__(self, session: Session, unmarked_texts: Sequence[str]) -> None:
+    def __init__(self, session: Session, unmarked_texts: Sequence[str], seed: int = 0) -> None:
         self._session = session
         self.unmarked_texts = unmarked_texts
+        self.seed = seed
+        """It follows from the run's."""
 
     def model(self, name: str) -> ModelClient:
         """A model by its role ("generator", "rewriter", "judge"), hub id or folder."""
@@ -174,6 +191,14 @@ class Metric(Plugin):
     @property
     def is_per_sample(self) -> bool:
         return type(self).measure is not Metric.measure
+
+    def probe(self, service: Outlook, ctx: MetricContext) -> Series | Awaitable[Series]:
+        """Once a cell: lists of values, from its providers and from no text. Plain or `async`."""
+        return {}
+
+    @property
+    def probes_services(self) -> bool:
+        return type(self).probe is not Metric.probe
 
     def summarise(self, cell: Cell) -> Mapping[str, Estimate]:
         """Figures by name. By default, the mean of each value that is named after the metric."""

@@ -59,6 +59,15 @@ class Prefixes(Record):
     """By detector, one for each length; null where the prefix is too short to score."""
 
 
+class Guesses(Record):
+    """The colours that an attack gave to tokens, counted by whether they were right."""
+
+    true_green: int
+    false_green: int
+    true_red: int
+    false_red: int
+
+
 class Sample(Record):
     cell: str
     watermark: str
@@ -85,6 +94,11 @@ class Sample(Record):
     text_colours: Colours | None = None
     prefixes: Prefixes | None = None
     """Of the text; of the source, under its own key only, if the attack failed."""
+    providers: list[int] | None = None
+    """The places in the cell's `detectors` of those whose mean the text is a plain draw from."""
+    guesses: Guesses | None = None
+    caveats: list[str] = []
+    """What kept the attack from its full strength. Unlike a flag, it does not fail the gate."""
     details: dict[str, Any] = {}
 
     @property
@@ -135,6 +149,14 @@ class Check(Record):
     figures: dict[str, Estimate] = {}
 
 
+class Probe(Record):
+    """What a metric measured of one cell's providers, apart from any text."""
+
+    values: dict[str, list[float]] = {}
+    reason: str | None = None
+    """Why there are none."""
+
+
 class PublishedRow(Record):
     label: str
     """As the paper names it."""
@@ -165,6 +187,8 @@ class Manifest(Record):
     left_out: dict[str, str] = {}
     """The task's optional attacks and metrics that could not run, and why."""
     checks: dict[str, Check] = {}
+    probes: dict[str, dict[str, Probe]] = {}
+    """By cell, and then by metric."""
     versions: dict[str, str]
     fingerprints: list[str]
     """A digest for each cell and metric, of all that it depends on but the sample count."""
@@ -204,6 +228,8 @@ class CellResult(Record):
     errors: dict[str, list[int]] = {}
     """The samples that failed, by cause."""
     notes: list[Literal["unmarked", "weak_attack"]] = []
+    caveats: dict[str, int] = {}
+    """The samples' caveats, each with its count."""
     comparisons: list[Comparison] = []
     reason: str | None = None
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from wmbench.lazy import np, special
 from wmbench.metrics.comparison import compare
+from wmbench.metrics.guesses import guess_figures
 from wmbench.plugins.intervals import mean, proportion, quantile
 from wmbench.plugins.metric import Cell, Metric, reason_for
 from wmbench.records import CellResult, Estimate, Manifest, Negative, Results, Sample
@@ -33,6 +34,7 @@ def aggregate(
             negatives,
             marked=True,
             tokens=manifest.task["tokens"],
+            probes=manifest.probes.get(spec.cell, {}),
         )
         for spec in manifest.cells
     ]
@@ -87,6 +89,7 @@ def _result(
         metrics={},
         flags=Counter(sorted(flag for sample in recorded for flag in sample.flags)),
         errors=errors,
+        caveats=Counter(caveat for sample in recorded for caveat in sample.caveats),
         reason=spec.reason,
     )
     if spec.reason:
@@ -125,7 +128,7 @@ def _core_figures(cell: Cell, threshold: float) -> dict[str, Estimate]:
         "calls": mean([sample.details.get("calls", 0) for sample in cell.samples], (0, np.inf)),
         "fpr": proportion(cell.negative_scores("held_out") > threshold),
     }
-    return figures | _bound_figures(cell)
+    return figures | _bound_figures(cell) | guess_figures(cell)
 
 
 def _bound_figures(cell: Cell) -> dict[str, Estimate]:

@@ -13,6 +13,7 @@ from wmbench.errors import describe
 from wmbench.metrics.bound import detection_bound, undefined
 from wmbench.metrics.colours import colours_of
 from wmbench.metrics.gate import flags_of
+from wmbench.metrics.guesses import check_guesses
 from wmbench.metrics.prefixes import prefixes_of
 from wmbench.plugins.attack import Attack, AttackContext
 from wmbench.plugins.base import resolved
@@ -60,10 +61,18 @@ async def attack_and_detect(
     generates = attack.access == "providers"
     text = await guarded(_attacked(attack, record.prompt if generates else record.source, ctx))
     record.details = ctx.details | {"calls": ctx.log.calls}
+    record.caveats = ctx.caveats
+    if ctx.guesses is not None:
+        checked = await guarded(check_guesses(markers[0], ctx.guesses))
+        if isinstance(checked, Exception):
+            record.reasons["guesses"] = reason_for(checked)
+        else:
+            record.guesses = checked
     if isinstance(text, Exception):
         record.error, record.flags = f"attack: {describe(text)}", ["error"]
     else:
         record.text = text
+        record.providers = ctx.answers.get((record.prompt, text)) if generates else None
         flags = ctx.all_flags() | flags_of(record.source, text, markers[0].ctx.tokenizer)
         record.flags = sorted(flags)
 

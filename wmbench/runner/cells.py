@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from wmbench.errors import InputError
-from wmbench.plugins.attack import Attack, Provider
+from wmbench.plugins.attack import Attack, Outline, Provider
 from wmbench.plugins.watermark import Watermark
 from wmbench.records import CellSpec
 
@@ -56,4 +56,11 @@ def _obstacle(schemes: Sequence[Watermark], attack: Attack) -> str | None:
     for scheme in schemes:
         if attack.access == "providers" and not scheme.is_token_level:
             return f"{scheme.name} has no next-token distribution for {attack.name} to use"
-    return None
+    return attack.obstacle(outline(schemes[0]))
+
+
+def outline(scheme: Watermark) -> Outline:
+    """A scheme has such a list if it has a `bias`, green tokens to count and a whole `context`."""
+    width = getattr(scheme, "context", None)
+    biased = type(scheme).bias is not Watermark.bias and scheme.mean_threshold(1) is not None
+    return Outline(scheme.name, width if biased and isinstance(width, int) else None)

@@ -127,6 +127,7 @@ def describe_run(pipeline: Pipeline, prints: list[str]) -> Manifest:
         cells=plan.cells,
         left_out=plan.left_out,
         checks=pipeline.checks,
+        probes=pipeline.probes,
         versions={package: _version(package) for package in PACKAGES},
         fingerprints=prints,
     )

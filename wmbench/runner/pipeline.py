@@ -16,11 +16,11 @@ from wmbench.plugins.base import resolved
 from wmbench.plugins.marker import Detection, Marker
 from wmbench.plugins.metric import MetricContext
 from wmbench.plugins.watermark import Watermark
-from wmbench.records import CellSpec, Check, Negative, Prefixes, Sample
-from wmbench.records.schema import Timings
+from wmbench.records import CellSpec, Check, Negative, Prefixes, Probe, Sample
+from wmbench.records.schema import CONTROL, Timings
 from wmbench.runner.attacking import CloseUp, add_close_up, attack_and_detect
 from wmbench.runner.jobs import each, guarded
-from wmbench.runner.measuring import measure_all
+from wmbench.runner.measuring import measure_all, probe_all
 from wmbench.runner.negatives import as_records, choose_negatives
 from wmbench.runner.plan import Plan
 from wmbench.runner.progress import Monitor, Stage
@@ -52,6 +52,7 @@ class Pipeline:
         self.attacks: dict[str, Attack] = {}
         self.preparations: dict[str, dict[str, Any]] = {}
         self.checks: dict[str, Check] = {}
+        self.probes: dict[str, dict[str, Probe]] = {}
         self.negatives: list[Negative] = []
         self.samples: list[Sample] = []
         self._seconds: dict[str, list[float]] = defaultdict(list)
@@ -117,13 +118,18 @@ class Pipeline:
 
         self.monitor.begin(Stage.MEASURE)
         generated = {cell.cell for cell in cells if cell.access == "providers"}
-        metric_ctx = MetricContext(self.session, [n.text for n in self.negatives if n.text])
+        providers = {cell.cell: self._providers(cell) for cell in cells}
+        unmarked = [negative.text for negative in self.negatives if negative.text]
+        measuring = MetricContext(self.session, unmarked, derive_seed(self.task.seed, "metrics"))
         for name, metric in self.plan.metrics.items():
             if metric.workload():
                 self.session.release_models(keep=metric.workload())
             self.monitor.note(name)
-            if check := await measure_all(metric, self.samples, generated, metric_ctx):
+            if check := await measure_all(metric, self.samples, generated, measuring, providers):
                 self.checks[name] = check
+            probes = await probe_all(metric, check, self.samples, measuring, providers)
+            for cell, probe in probes.items():
+                self.probes.setdefault(cell, {})[name] = probe
 
     async def _plain(self, prompt: str, purpose: str, index: int) -> str | Exception:
         seed = derive_seed(self.task.seed, purpose, index)
@@ -197,6 +203,8 @@ class Pipeline:
 
         ctx = self._context(attack, cell, index)
         await attack_and_detect(record, source.found, attack, ctx, markers)
+        if cell.attack == CONTROL:
+            record.providers = [0]
         if not any(reply.remote for reply in ctx.log.completions):  # a server's time is unknown
             self._seconds[cell.cell].append(ctx.log.seconds)
         if record.score is not None:

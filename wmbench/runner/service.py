@@ -6,9 +6,14 @@ from collections.abc import Sequence
 
 from wmbench.errors import RunError
 from wmbench.models.ensemble import Ensemble, Member
+from wmbench.models.outlook import Outlook
 from wmbench.models.session import Session
+from wmbench.models.settings import Sampling
 from wmbench.models.trace import CallLog, Completion
+from wmbench.plugins.attack import Terms
 from wmbench.plugins.marker import Marker
+from wmbench.plugins.metric import Undefined
+from wmbench.runner.cells import outline
 from wmbench.runner.task import Task
 
 
@@ -43,9 +48,22 @@ class Providers:
 
     def ensemble(self, providers: Sequence[int]) -> Ensemble:
         """With no providers, the generator without a watermark."""
+        return Ensemble(self._session, self._members(providers), self._session.model("generator"))
+
+    def outlook(self, providers: Sequence[int], sampling: Sampling | None = None) -> Outlook:
+        for marker in self._chosen(providers):
+            if not marker.watermark.is_token_level:
+                raise Undefined(f"{marker.watermark.name} has no next-token distribution")
+        return Outlook(self._session, self._members(providers), sampling or self._task.sampling)
+
+    @property
+    def terms(self) -> Terms:
+        (first,) = self._chosen([0])
+        return Terms(outline(first.watermark), self._task.tokens, self._task.sampling)
+
+    def _members(self, providers: Sequence[int]) -> list[Member]:
         members = [Member(self._session.model(m.ctx.generator), m) for m in self._chosen(providers)]
-        generator = self._session.model("generator")
-        return Ensemble(self._session, members or [Member(generator)], generator)
+        return members or [Member(self._session.model("generator"))]
 
     def _chosen(self, providers: Sequence[int]) -> list[Marker]:
         if providers and not self._markers:
