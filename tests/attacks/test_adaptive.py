@@ -35,7 +35,7 @@ SOURCE = "So the people of America want zygotes in 1999"
     ("written", "bias"),
     [
         ("and the people", -3),  # copied with its neighbour
-        ("all people", -1),
+        ("all people", -1.5),
         ("the world", 0),
         ("all of America", 0),
         ("all in America", 0),
@@ -50,7 +50,7 @@ def test_the_bias_follows_the_token_before_and_spares_the_facts(bias_after, writ
 def test_without_sparing_a_name_is_suppressed_like_any_word(bias_after):
     assert [bias_after(SOURCE, w, spare=False) for w in ("all of America", "all in America")] == [
         -3,
-        -1,
+        -1.5,
     ]
 
 

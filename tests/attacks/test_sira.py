@@ -23,7 +23,7 @@ def surprise(monkeypatch):
 
 
 def two_steps(reference, completed="The nation needs calm."):
-    return lambda message, beta: completed if "Reference:" in message else reference
+    return lambda message, beta: completed if "A draft" in message else reference
 
 
 def test_tokens_strictly_above_the_30th_percentile_are_blanked(rewriter, script, surprise):

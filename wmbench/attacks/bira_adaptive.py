@@ -24,12 +24,14 @@ _SHORT_QUOTATION = r"[\"\u201c](?:[^\s\"\u201c\u201d]++ ?){1,6}[\"\u201d]"
 
 
 class AdaptiveBIRA(BIRA):
-    """BIRA that mostly forbids copying a token in its old context, and spares the facts."""
+    """BIRA with more bias on a token in its old context, and none on the facts."""
 
     model_access = "logits"
 
-    anywhere: float = Field(default=0.5, ge=0, le=1)
-    """The share of beta that acts in any context. After a token's old neighbour, beta is added."""
+    anywhere: float = Field(default=0.75, ge=0)
+    """The share of beta that a surprising token gets in any context."""
+    copied: float = Field(default=0.75, ge=0)
+    """The share that it gets on top, after the token that it followed in the source."""
     spare: bool = True
     """Waive the bias for names, numbers and short quotations, and for finishing a source's word."""
 
@@ -52,7 +54,7 @@ class AdaptiveBIRA(BIRA):
             if factual[place] or (self.spare and inside_word[place]):
                 shares[before][token] = -self.anywhere * (token in general)
             elif surprising[place - 1]:
-                shares[before].setdefault(token, 1.0)
+                shares[before].setdefault(token, self.copied)
 
         def steer(beta: float) -> dict[str, Any]:
             bias = dict.fromkeys(general, self.anywhere * beta)

@@ -119,7 +119,10 @@ class DipperStandIn(SentenceParaphraser):
 
     rewriter: str = "google/flan-t5-base"
     """The model that stands in."""
-    message: str = Field(default="Paraphrase this sentence: {text}", pattern=r"\{text\}")
+    message: str = Field(
+        default="Write a different sentence with the same meaning as this one: {text}",
+        pattern=r"\{text\}",
+    )
     """The instruction."""
     max_input: int = Field(default=512, ge=64)
     """The most tokens that it is shown. A window longer than half of this is split."""

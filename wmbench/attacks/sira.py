@@ -30,9 +30,10 @@ class SIRA(Rewriting):
     )
     """The request for the reference paraphrase."""
     fill_message: str = Field(
-        default="Incomplete text:\n{blanked}\n\nReference:\n{reference}\n\nFill in the blanks of "
-        "the incomplete text. Carry over all the information of the reference, at a similar "
-        "length, but avoid its phrasing. Output only the completed text.",
+        # Asked to "fill in the blanks", a small model copies them.
+        default="A draft has lost most of its words: {blanked}\n\nWrite it again in complete "
+        "sentences with no blanks, so that it carries all the information of the text below, at a "
+        "similar length and in other phrasing. Output only the new text.\n\nText: {reference}",
         pattern=r"(?s)\{blanked\}.*\{reference\}|\{reference\}.*\{blanked\}",
     )
     """The request to fill the blanks. It never shows the source."""
