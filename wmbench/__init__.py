@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from wmbench.api import Result, detect, generate, load_model, load_run, run, watermark
     from wmbench.errors import InputError, RunError
+    from wmbench.integrations.lm_eval.api import Quality, quality
     from wmbench.models.rules import Step
     from wmbench.plugins.attack import Attack, AttackContext, Provider
     from wmbench.plugins.marker import Detection
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "api": ("Result", "detect", "generate", "load_model", "load_run", "run", "watermark"),
     "errors": ("InputError", "RunError"),
+    "integrations.lm_eval.api": ("Quality", "quality"),
     "models.rules": ("Step",),
     "plugins.attack": ("Attack", "AttackContext", "Provider"),
     "plugins.marker": ("Detection",),
@@ -38,6 +40,7 @@ __all__ = [
     "MetricContext",
     "Pair",
     "Provider",
+    "Quality",
     "Result",
     "RunError",
     "Score",
@@ -49,6 +52,7 @@ __all__ = [
     "generate",
     "load_model",
     "load_run",
+    "quality",
     "run",
     "watermark",
 ]

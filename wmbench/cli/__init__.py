@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from wmbench.cli.listing import list_plugins
+from wmbench.cli.quality import quality
 from wmbench.cli.report import report
 from wmbench.cli.run import run
 
@@ -20,6 +21,7 @@ app = typer.Typer(
 app.command()(run)
 app.command("list")(list_plugins)
 app.command()(report)
+app.command()(quality)
 
 
 def _show_version(asked: bool) -> None:

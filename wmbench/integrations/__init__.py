@@ -1,0 +1,1 @@
+"""wmbench inside other libraries."""
