@@ -23,6 +23,7 @@ set:
   # The paper allows 20 attempts; on a CPU, each further round is a nearly empty batch.
   bira: {attempts: 4}
   bira-adaptive: {attempts: 4}
+  de-mark: {candidates: 3, queries: 800, words: 6, rounds: 2}
   judge: {rubric: yes-no}
   writing: {rubric: yes-no}
   perplexity: {model: distilbert/distilgpt2}

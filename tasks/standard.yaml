@@ -15,6 +15,7 @@ set:
   dipper: {order: [0, 40]}
   bira: {attempts: 20}
   bira-adaptive: {attempts: 20}
+  de-mark: {candidates: 20, queries: 100000, words: 20, rounds: 5}
   judge: {rubric: scale}
   writing: {rubric: scale}
   perplexity: {model: Qwen/Qwen2.5-7B}

@@ -17,3 +17,4 @@ metrics: [asr, tpr, auroc, perplexity, tokens-to-detect, mixture-gap, water-prob
 
 set:
   wash: {providers: [2, 3, 4, 5, 6, 7, 8]}  # one provider is the control
+  de-mark: {candidates: 4, queries: 2400}

@@ -62,6 +62,8 @@ def tiny_task(tmp_path_factory, generator, rewriter, oracle, encoder, t5):
             "sira": {"window": "whole", "max_tokens": 80},
             "dipper-standin": {"rewriter": t5, "max_tokens": 20},
             "bira-adaptive": {"window": "whole", "max_tokens": 80, "beta": -4},
+            "de-mark": {"candidates": 2, "queries": 20, "words": 2, "rounds": 1},
+            "water-probe": {"responses": 2000, "letters": 1, "seeds": 4},
             "bira": {"window": "whole", "max_tokens": 80, "beta": -4},
         },
     }

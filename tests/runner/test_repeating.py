@@ -203,3 +203,12 @@ def test_a_users_own_file_is_never_overwritten(run, tmp_path):
     with pytest.raises(wmbench.InputError, match=r"already has a results\.json"):
         run(out=tmp_path)
     assert (tmp_path / "results.json").read_text() == "mine"
+
+
+def test_cached_scores_of_negatives_follow_the_detectors_own_parameters(run, tmp_path):
+    def scores(**options):
+        return [negative.scores for negative in run(**options).negatives]
+
+    repeats = {"set": {"unigram.count_repeats": True}, "watermarks": "unigram"}
+    assert scores(watermarks="unigram") != scores(**repeats)
+    assert scores(**repeats) == scores(**repeats, cache=tmp_path / "empty")

@@ -1,5 +1,7 @@
 """The command line: argument parsing and printing only."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -46,6 +48,10 @@ def main() -> None:
 
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    # torch and transformers hold millions of objects, which the collector would walk again and
+    # again while they are imported, and once more at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a name's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from wmbench.digests import code_digest, digest
+from wmbench.models.calls import RECIPE
 from wmbench.models.rules import Step
 from wmbench.models.session import Session
 from wmbench.models.settings import Sampling
@@ -56,6 +57,12 @@ class Marker:
         names = [self.ctx.generator if name == "generator" else name for name in scheme.workload()]
         models = [self._session.model(name).identity for name in names]
         return digest(code_digest(type(scheme)), parameters, self.ctx.weight_digests, models)
+
+    @property
+    def detector_identity(self) -> str:
+        """All that a score depends on, beside the text."""
+        generator = self._session.model(self.ctx.generator).identity
+        return digest(RECIPE, self.identity, self.watermark.model_dump(mode="json"), generator)
 
     def bias(self, logits: Tensor, step: Step) -> Tensor:
         return self.watermark.bias(logits, step, self.ctx)

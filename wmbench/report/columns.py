@@ -152,7 +152,9 @@ SECTIONS = {
         Column("water_probe_z_unmarked", "z, unmarked", ".1f"),
     ],
     "Colours that the attack guessed": _rates(
-        ("green_precision", "Precision"), ("green_recall", "Recall")
+        ("green_precision", "Precision"),
+        ("green_share", "Precision by chance"),
+        ("green_recall", "Recall"),
     ),
     "Outcomes": _rates(
         ("never_detected", "Source never detected"),

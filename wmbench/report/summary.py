@@ -137,6 +137,7 @@ def warnings(run: Run) -> Iterator[str]:
         > 1
     ):
         yield "The attacks use different windows, so their rows differ in more than the attack."
+    yield from _caveats(run)
     yield from _failures(run)
     yield from _left_out(run)
 
@@ -170,6 +171,20 @@ def _sample_size(run: Run) -> Iterator[str]:
             f"n = {span} is too small to rank by: where intervals overlap, the order may be "
             f"chance. Raise --samples until n is {MIN_TO_RANK} or more."
         )
+
+
+def _caveats(run: Run) -> Iterator[str]:
+    """What held an attack back, and what a test of a service cannot show."""
+    places: dict[str, list[str]] = defaultdict(list)
+    for cell in run.cells:
+        for caveat, count in cell.caveats.items():
+            places[caveat].append(f"{count} in {cell.cell}")
+        probe = cell.metrics.get("water_probe_sim", Estimate())
+        if probe.value is not None and probe.reason:
+            places[f"Water-Probe: {probe.reason}"].append(cell.cell)
+    for caveat, own in places.items():
+        more = f" and {len(own) - 3} more cells" if len(own) > 3 else ""
+        yield f"{caveat[:300].rstrip('.')} ({', '.join(own[:3])}{more})."
 
 
 def _failures(run: Run) -> Iterator[str]:

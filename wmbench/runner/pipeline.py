@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 from wmbench.digests import derive_seed
 from wmbench.errors import describe
-from wmbench.metrics.prefixes import prefixes_of
 from wmbench.models.session import Session
 from wmbench.plugins.attack import Attack, AttackContext
 from wmbench.plugins.base import resolved
 from wmbench.plugins.marker import Detection, Marker
 from wmbench.plugins.metric import MetricContext
 from wmbench.plugins.watermark import Watermark
-from wmbench.records import CellSpec, Check, Negative, Prefixes, Probe, Sample
+from wmbench.records import CellSpec, Check, Negative, Probe, Sample
 from wmbench.records.schema import CONTROL, Timings
 from wmbench.runner.attacking import CloseUp, add_close_up, attack_and_detect
 from wmbench.runner.jobs import each, guarded
@@ -24,6 +23,7 @@ from wmbench.runner.measuring import measure_all, probe_all
 from wmbench.runner.negatives import as_records, choose_negatives
 from wmbench.runner.plan import Plan
 from wmbench.runner.progress import Monitor, Stage
+from wmbench.runner.scoring import score_negatives, score_prefixes
 from wmbench.runner.service import Providers
 
 
@@ -100,15 +100,9 @@ class Pipeline:
 
         self.monitor.begin(Stage.NEGATIVES)
         self.negatives = as_records(self.task.negatives, self.human, plain[len(indices) :])
-        await each(self._score_negative, product(self.negatives, self.markers))
+        await score_negatives(self.negatives, self.markers, self.session)
         if self.prefix_lengths:
-            pairs = list(product(self.negatives, self.markers))
-            for (negative, _), found in zip(
-                pairs, await each(self._score_prefixes, pairs), strict=True
-            ):
-                if isinstance(found, Prefixes):
-                    negative.prefixes = negative.prefixes or found
-                    negative.prefixes.scores |= found.scores
+            await score_prefixes(self.negatives, self.markers, self.prefix_lengths)
 
         self.monitor.begin(Stage.ATTACK)
         cells_by_attack = sorted(cells, key=lambda cell: list(self.attacks).index(cell.attack))
@@ -151,18 +145,6 @@ class Pipeline:
             return Source(text, found, await CloseUp.of(text, own, self.prefix_lengths))
 
         return await guarded(write())
-
-    async def _score_negative(self, negative: Negative, label: str) -> None:
-        negative.scores[label] = None  # set now, so that the keys' order does not depend on waits
-        found = await guarded(self.markers[label].detect(negative.text))
-        if isinstance(found, Detection) and found.scored_tokens:
-            negative.scores[label] = found.score
-
-    async def _score_prefixes(self, negative: Negative, label: str) -> Prefixes | Exception | None:
-        if negative.scores[label] is None:
-            return None
-        own = {label: self.markers[label]}
-        return await guarded(prefixes_of(own, negative.text, self.prefix_lengths))
 
     def _providers(self, cell: CellSpec | None) -> Providers:
         markers = [self.markers[label] for label in cell.detectors] if cell else []
