@@ -128,6 +128,12 @@ def test_examples_that_may_hold_the_answer_are_pointed_out(quality, task, tmp_pa
     assert "may hold its own answer" in leaky.records.warnings[0]
 
 
+def test_empty_answers_are_counted_and_pointed_out(quality, task):
+    result = quality(task(generation_kwargs={"until": [" "]}), samples=3, attacks="none")
+    assert (result.row("kgw").empty, result.row("kgw").detection["kgw"].score.value) == (3, None)
+    assert "3 of 3 plain answers are empty" in str(result)
+
+
 def test_a_failed_answer_is_not_scored_as_a_wrong_one(quality, task):
     class Broken(type(wmbench.watermark("kgw"))):
         def bias(self, logits, step, ctx):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from lm_eval.models.utils import postprocess_generated_text
 
@@ -14,7 +14,7 @@ from wmbench.models.ensemble import Ensemble, Member
 from wmbench.models.session import Session
 from wmbench.models.tokenizer import Ids
 from wmbench.models.trace import CallLog, Completion
-from wmbench.plugins.attack import AttackContext
+from wmbench.plugins.attack import AttackContext, Service
 from wmbench.plugins.base import resolved
 from wmbench.plugins.marker import Marker
 
@@ -67,7 +67,8 @@ class Answerer:
             self._unprepared.pop()
 
     async def answer(self, question: Question) -> Answer:
-        ctx = AttackContext(self.session, question.seed, "providers", _Service(self, question))
+        service = cast(Service, _Service(self, question))  # a mixture only asks it to write
+        ctx = AttackContext(self.session, question.seed, "providers", service)
         try:
             if self.row.attack:
                 text = await resolved(self.row.attack.apply(question.prompt, ctx))

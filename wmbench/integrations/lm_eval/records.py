@@ -32,6 +32,7 @@ class RowResult(Record):
     changed: Estimate
     """The share of answers that differ from plain's."""
     truncated: int
+    empty: int
     calls: int
     seconds: float
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from wmbench.attacks.mixture import Mixture
 from wmbench.errors import InputError
 from wmbench.plugins import registry
 from wmbench.plugins.attack import Attack
@@ -105,7 +106,7 @@ def _mixtures() -> list[str]:
 
 def _mixes(kind: type[Attack]) -> bool:
     """A preparation belongs to a run: it may query that run's prompts and models."""
-    return kind.access == "providers" and kind.prepare is Attack.prepare
+    return issubclass(kind, Mixture) and kind.prepare is Attack.prepare
 
 
 def _require_mixture(attack: Attack) -> Attack:

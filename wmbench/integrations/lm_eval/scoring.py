@@ -111,6 +111,7 @@ class _Unit:
                 },
                 changed=proportion([own.answers[i].text != plain[i].text for i in self.firsts]),
                 truncated=sum(answer.truncated for answer in answers),
+                empty=sum(not answer.text.strip() for answer in answers),
                 calls=sum(answer.calls for answer in answers),
                 seconds=sum(answer.seconds for answer in answers),
             )

@@ -12,6 +12,7 @@ GUIDE = (
     "seeds. Scores are the first provider's detector's, on answers long enough to score; "
     "'detected' is at its own threshold. Seconds are a row's share of the batches it ran in."
 )
+MANY_EMPTY = 0.2
 Line = tuple[str, Sequence[str]]
 
 
@@ -80,11 +81,18 @@ def _cost(task: TaskResult) -> str:
     lines: list[Line] = []
     for label, row in task.rows.items():
         changed = ["", ""] if label == PLAIN else [_shown(row.changed, ".0%"), str(row.changed.n)]
-        lines.append((label, [*changed, str(row.truncated), str(row.calls), f"{row.seconds:.1f}"]))
-    return _table(("answers", [f"unlike {PLAIN}", "n", "cut off", "calls", "seconds"]), lines)
+        counts = map(str, (row.empty, row.truncated, row.calls))
+        lines.append((label, [*changed, *counts, f"{row.seconds:.1f}"]))
+    headings = [f"unlike {PLAIN}", "n", "empty", "cut off", "calls", "seconds"]
+    return _table(("answers", headings), lines)
 
 
 def _warnings(task: TaskResult) -> Iterator[str]:
+    if (plain := task.rows[PLAIN]).empty > MANY_EMPTY * plain.calls:
+        yield (
+            f"on {task.task}, {plain.empty} of {plain.calls} plain answers are empty. An "
+            "instruction-tuned model may need --chat; also check the task's stop strings."
+        )
     for watermark in task.rows[PLAIN].detection:
         gain = task.rows[watermark].detection[watermark].score.differences[PLAIN]
         if gain.low is None or gain.low <= 0:
