@@ -67,7 +67,7 @@ def test_bira_and_the_judge_in_a_run(run, served):
         rewriter=served, judge=served, attacks="bira", metrics="judge", set=settings | negatives
     )
     rewrites = [sample for sample in result.samples if sample.attack == "bira"]
-    assert all(s.text and "truncated" in s.flags and not s.error for s in rewrites)
+    assert all(s.text and "unfinished" in s.flags and not s.error for s in rewrites)
     usage = result.manifest.models["rewriter"]["usage"]
     assert (usage["calls"], usage["completion_tokens"]) == (4, 48)
     assert "does not answer" in result.manifest.checks["judge"].summary  # its weights are random

@@ -3,52 +3,50 @@ from typing import Annotated, Any
 
 import typer
 
-from wmbench.cli.run import _option
+from wmbench.cli.options import Cache, Device, Dtype, option
 
 
 def quality(
     tasks: Annotated[
         list[str], typer.Argument(metavar="TASK...", help="lm-eval task names or YAML files.")
     ],
-    model: Annotated[str | None, _option("A hub id or a folder.", "MODEL", "--model")] = None,
+    model: Annotated[str | None, option("A hub id or a folder.", "MODEL", "--model")] = None,
     watermarks: Annotated[
-        list[str] | None, _option("Names with commas, or all; kgw by default.", "NAMES")
+        list[str] | None, option("Names with commas, or all; kgw by default.", "NAMES")
     ] = None,
     attacks: Annotated[
-        list[str] | None, _option("Mixtures with commas, all or none; wash by default.", "NAMES")
+        list[str] | None, option("Mixtures with commas, all or none; wash by default.", "NAMES")
     ] = None,
     settings: Annotated[
         list[str] | None,
-        _option(
+        option(
             "A parameter. Several values make a row each: wash.providers=1,3.",
             "NAME.PARAM=VALUE",
             "--set",
         ),
     ] = None,
     samples: Annotated[
-        int | None, _option("The first N documents of each task; all by default.", "N")
+        int | None, option("The first N documents of each task; all by default.", "N")
     ] = None,
     shots: Annotated[
-        int | None, _option("Examples in a prompt; the task's own by default.", "N")
+        int | None, option("Examples in a prompt; the task's own by default.", "N")
     ] = None,
     tokens: Annotated[
-        int | None, _option("The most tokens in an answer; the task's own by default.", "N")
+        int | None, option("The most tokens in an answer; the task's own by default.", "N")
     ] = None,
     chat: Annotated[
         bool, typer.Option("--chat", help="Put prompts in each model's chat template.")
     ] = False,
-    temperature: Annotated[float | None, _option("1 by default.", "T")] = None,
-    top_k: Annotated[int | None, _option("10 by default; 0 keeps every token.", "K")] = None,
-    top_p: Annotated[float | None, _option("Off by default.", "P")] = None,
-    seed: Annotated[int, _option("The seed of all sampling.", "N")] = 0,
+    temperature: Annotated[float | None, option("1 by default.", "T")] = None,
+    top_k: Annotated[int | None, option("10 by default; 0 keeps every token.", "K")] = None,
+    top_p: Annotated[float | None, option("Off by default.", "P")] = None,
+    seed: Annotated[int, option("The seed of all sampling.", "N")] = 0,
     out: Annotated[
-        str | None, _option("The records' folder; a new one in runs/ by default.", "DIR")
+        str | None, option("The records' folder; a new one in runs/ by default.", "DIR")
     ] = None,
-    cache: Annotated[
-        str | None, _option("Where model calls and trained keys are kept.", "DIR")
-    ] = None,
-    device: Annotated[str | None, _option("auto, cpu, cuda or cuda:N.", "NAME")] = None,
-    dtype: Annotated[str | None, _option("auto, float32, bfloat16 or float16.", "NAME")] = None,
+    cache: Cache = None,
+    device: Device = None,
+    dtype: Dtype = None,
     confirm_run_unsafe_code: Annotated[
         bool,
         typer.Option("--confirm-run-unsafe-code", help="Allow tasks that run the model's code."),

@@ -3,50 +3,46 @@ from typing import Annotated, Any
 
 import typer
 
-
-def _option(help: str, metavar: str, *names: str) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, show_default=False)
+from wmbench.cli.options import Cache, Device, Dtype, option
 
 
 def run(
     task: Annotated[
-        str, _option("A built-in task or a YAML file; quick by default.", "NAME|FILE")
+        str, option("A built-in task or a YAML file; quick by default.", "NAME|FILE")
     ] = "quick",
-    watermarks: Annotated[list[str] | None, _option("Names with commas, or all.", "NAMES")] = None,
-    attacks: Annotated[list[str] | None, _option("Names with commas, or all.", "NAMES")] = None,
-    metrics: Annotated[list[str] | None, _option("Names with commas, or all.", "NAMES")] = None,
+    watermarks: Annotated[list[str] | None, option("Names with commas, or all.", "NAMES")] = None,
+    attacks: Annotated[list[str] | None, option("Names with commas, or all.", "NAMES")] = None,
+    metrics: Annotated[list[str] | None, option("Names with commas, or all.", "NAMES")] = None,
     prompts: Annotated[
-        str | None, _option("JSON Lines with prompt and natural_text.", "FILE")
+        str | None, option("JSON Lines with prompt and natural_text.", "FILE")
     ] = None,
-    samples: Annotated[int | None, _option("Prompts for each cell.", "N")] = None,
-    tokens: Annotated[int | None, _option("New tokens in each watermarked text.", "N")] = None,
+    samples: Annotated[int | None, option("Prompts for each cell.", "N")] = None,
+    tokens: Annotated[int | None, option("New tokens in each watermarked text.", "N")] = None,
     model: Annotated[
-        str | None, _option("The generator: a hub id or a folder.", "MODEL", "--model")
+        str | None, option("The generator: a hub id or a folder.", "MODEL", "--model")
     ] = None,
     rewriter: Annotated[
         str | None,
-        _option("What attacks rewrite with: a hub id, a folder or PROVIDER:MODEL.", "MODEL"),
+        option("What attacks rewrite with: a hub id, a folder or PROVIDER:MODEL.", "MODEL"),
     ] = None,
     judge: Annotated[
-        str | None, _option("What rates the meaning, named in the same ways.", "MODEL")
+        str | None, option("What rates the meaning, named in the same ways.", "MODEL")
     ] = None,
     settings: Annotated[
         list[str] | None,
-        _option(
+        option(
             "A parameter. Several values make a row each: bira.beta=-2,-4.",
             "NAME.PARAM=VALUE",
             "--set",
         ),
     ] = None,
-    seed: Annotated[int | None, _option("The seed of all sampling.", "N")] = None,
+    seed: Annotated[int | None, option("The seed of all sampling.", "N")] = None,
     out: Annotated[
-        str | None, _option("The run's folder; a new one in runs/ by default.", "DIR")
+        str | None, option("The run's folder; a new one in runs/ by default.", "DIR")
     ] = None,
-    cache: Annotated[
-        str | None, _option("Where model calls and trained keys are kept.", "DIR")
-    ] = None,
-    device: Annotated[str | None, _option("auto, cpu, cuda or cuda:N.", "NAME")] = None,
-    dtype: Annotated[str | None, _option("auto, float32, bfloat16 or float16.", "NAME")] = None,
+    cache: Cache = None,
+    device: Device = None,
+    dtype: Dtype = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and stop.")] = False,
 ) -> None:
     """Run watermarks against attacks, and print a leaderboard.

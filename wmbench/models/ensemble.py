@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations, groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,7 +13,7 @@ from wmbench.models.calls import Generate, Mix, vocabularies_of
 from wmbench.models.model import Model
 from wmbench.models.rules import Rule
 from wmbench.models.settings import Sampling
-from wmbench.models.tokenizer import Ids
+from wmbench.models.tokenizer import Ids, Tokenizer
 from wmbench.models.trace import CallLog, Completion, Trace
 
 if TYPE_CHECKING:
@@ -27,9 +27,15 @@ class Member(NamedTuple):
 
 
 class Ensemble:
-    def __init__(self, session: Session, members: Sequence[Member], ruler: Model) -> None:
-        """Length is counted in the tokens of `ruler`."""
-        self._session = session
+    def __init__(
+        self,
+        session: Session,
+        members: Sequence[Member],
+        ruler: Model,
+        encoder: Callable[[str, Tokenizer], Ids] = lambda text, own: own.encode_prompt(text),
+    ) -> None:
+        """Length is counted in the tokens of `ruler`. `encoder` may add a chat template."""
+        self._session, self._encoder = session, encoder
         self.models = tuple(dict.fromkeys([ruler, *(member.model for member in members)]))
         self.rules = tuple(member.rule for member in members)
         self.owners = tuple(self.models.index(member.model) for member in members)
@@ -51,12 +57,8 @@ class Ensemble:
                     "tokenizer, or independent keys"
                 )
 
-    def encode(
-        self, prompt: str, tokens: int, chat: bool = False, what: str = "the prompt"
-    ) -> list[Ids]:
-        """For each model, in its own chat template if `chat`."""
-        words = [model.tokenizer for model in self.models]
-        prompts = [own.encode_chat(prompt) if chat else own.encode_prompt(prompt) for own in words]
+    def encode(self, prompt: str, tokens: int, what: str = "the prompt") -> list[Ids]:
+        prompts = [self._encoder(prompt, model.tokenizer) for model in self.models]
         for model, ids in zip(self.models, prompts, strict=True):
             if not ids:
                 raise InputError(f"{what} is empty")
@@ -71,7 +73,6 @@ class Ensemble:
         sampling: Sampling,
         seed: int,
         until: Sequence[str] | None = None,
-        chat: bool = False,
         block: int | None = None,
         log: CallLog | None = None,
     ) -> Completion:
@@ -80,7 +81,7 @@ class Ensemble:
         With `until`, the text may end sooner: at an end token, or before one of those strings.
         With `block`, a provider writes that many tokens at a turn, and nothing is routed.
         """
-        prompts = self.encode(prompt, tokens, chat)
+        prompts = self.encode(prompt, tokens)
         settings: dict[str, Any] = {"max_tokens": tokens, "sampling": sampling, "seed": seed}
         settings |= {"fixed_length": until is None, "until": tuple(filter(None, until or ()))}
         settings |= {"rules": self.rules, "block": block, "traced": log is not None}
@@ -95,8 +96,7 @@ class Ensemble:
                 **settings,
             )
         found = await self._session.call(call)
-        decode = ruler.tokenizer.decode if chat else ruler.tokenizer.decode_continuation
-        text = decode(found["tokens"].tolist())
+        text = ruler.tokenizer.decode_continuation(found["tokens"].tolist())
         ends = [text.find(stop) for stop in call.until if stop in text]
         completion = call.completion(text[: min(ends, default=None)], found)
         if others:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -61,6 +62,15 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
+
+
+def make_folder(folder: Path) -> None:
+    """Found unwritable only at the end, it would cost the wait."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"cannot write to '{folder}': {error.strerror}") from error
 
 
 def write_run(

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from wmbench.errors import InputError, RunError
+from wmbench.errors import RunError
 from wmbench.models.api.errors import CallFailed
 from wmbench.models.session import Session
-from wmbench.records.run import write_run
+from wmbench.records.run import make_folder, write_run
 from wmbench.runner.aggregate import aggregate
 from wmbench.runner.api_use import api_uses, try_servers
 from wmbench.runner.availability import require_models, without_unavailable
@@ -29,7 +28,7 @@ def execute(plan: Plan, monitor: Monitor, out: Path | None, cache: Path | None) 
         prints = fingerprints(plan, session)
         folder = choose_folder(out, plan, session, prints)
         try_servers(uses, session)
-        _check_writable(folder)
+        make_folder(folder)
         monitor.start(plan, estimate(plan, session, len(pipeline.negative_prompts)))
         session.observer = monitor
         try:
@@ -48,11 +47,3 @@ def open_session(plan: Plan, cache: Path | None, keep_calls: bool) -> Session:
     roles = {"generator": task.model, "rewriter": task.rewriter, "judge": task.judge}
     placement = {"device": task.device, "dtype": task.dtype}
     return Session(roles, folder=cache, keep_calls=keep_calls, api=task.api, **placement)
-
-
-def _check_writable(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"cannot write to '{folder}': {error.strerror}") from error

@@ -12,7 +12,6 @@ from wmbench.integrations.lm_eval.questions import Question, encode, is_chat
 from wmbench.integrations.lm_eval.rows import Row
 from wmbench.models.ensemble import Ensemble, Member
 from wmbench.models.session import Session
-from wmbench.models.tokenizer import Ids
 from wmbench.models.trace import CallLog, Completion
 from wmbench.plugins.attack import AttackContext, Service
 from wmbench.plugins.base import resolved
@@ -45,7 +44,7 @@ class Answerer:
         """With no providers, the generator without a watermark."""
         generator = self.session.model("generator")
         members = [self._members[index] for index in providers] or [Member(generator)]
-        return _Ensemble(self.session, members, generator)
+        return Ensemble(self.session, members, generator, encode)
 
     def check(self, questions: Sequence[Question]) -> None:
         """Refuse, before any weights load, what would give a misleading score."""
@@ -81,20 +80,6 @@ class Answerer:
             raise RunError(message) from error
         truncated = any(reply.truncated for reply in ctx.log.completions)
         return Answer(question, str(text), truncated, ctx.log.calls, ctx.log.seconds)
-
-
-class _Ensemble(Ensemble):
-    """Its prompts say themselves whether they are a conversation."""
-
-    def encode(
-        self, prompt: str, tokens: int, chat: bool = False, what: str = "the prompt"
-    ) -> list[Ids]:
-        prompts = [encode(prompt, model.tokenizer) for model in self.models]
-        for model, ids in zip(self.models, prompts, strict=True):
-            if not ids:
-                raise InputError(f"{what} is empty")
-            model.check_fits(len(ids), tokens, what)
-        return prompts
 
 
 class _Service(NamedTuple):

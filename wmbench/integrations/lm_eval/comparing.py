@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 import sys
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
@@ -23,7 +22,7 @@ from wmbench.integrations.lm_eval.scoring import Scored, task_results
 from wmbench.integrations.lm_eval.suite import Suite, quietly
 from wmbench.models.session import Observer, Session
 from wmbench.plugins.marker import Detection
-from wmbench.records.run import read_document, write_file
+from wmbench.records.run import make_folder, read_document, write_file
 from wmbench.report.display import LOG_EVERY, duration
 from wmbench.report.terminal import wrap
 from wmbench.runner.jobs import each
@@ -121,11 +120,7 @@ def _folder(out: Path | None, task: str, fingerprint: str) -> Path:
             )
     elif (folder / ANSWERS).exists():
         raise InputError(f"'{folder}' already has an {ANSWERS}; choose another --out")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"cannot write to '{folder}': {error.strerror}") from error
+    make_folder(folder)
     return folder
 
 
