@@ -28,7 +28,7 @@ _ANSWER = re.compile(
 
 class Rubric(NamedTuple):
     question: str
-    answers: dict[int, tuple[str, ...]]
+    answers: Mapping[int, tuple[str, ...]]
     """The spellings of each rating."""
 
     def read(self, reply: str) -> int | None:
