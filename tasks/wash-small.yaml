@@ -1,6 +1,6 @@
 name: wash-small
 version: 1
-description: The figures of Wu et al. (2026) on small models, in under an hour on a CPU.
+description: The figures of Wu et al. (2026) on small models, for a CPU.
 
 samples: 32
 tokens: 200
@@ -16,5 +16,5 @@ attacks:
 metrics: [asr, tpr, auroc, perplexity, tokens-to-detect, mixture-gap, water-probe]
 
 set:
-  wash: {providers: [2, 3, 4, 5, 6, 7, 8]}  # one provider is the control
+  wash: {providers: [2, 3, 5, 8]}  # one provider is the control
   de-mark: {candidates: 4, queries: 2400}
