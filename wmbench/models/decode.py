@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from os.path import commonprefix
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,13 +26,15 @@ if TYPE_CHECKING:
 
 @torch.inference_mode()
 def decode(model: Model, calls: Sequence[Generate]) -> Iterator[tuple[int, dict[int, Arrays]]]:
-    """Yield, after each step, how many rows took it and the results of those that ended."""
+    """Yield, after each step, how many tokens it took and the results of the rows that ended."""
     network = model.network
     if (highest := max(max(call.prompt) for call in calls)) >= network.readable_ids:
         raise InputError(f"the prompt holds token {highest}, which '{model.name}' cannot read")
     batch = _Batch(model, calls)
     stepper = network.stepper(network, [call.prompt for call in calls], batch.steps)
     logits = stepper.first()
+    prompts = {call.prompt for call in calls}
+    yield sum(map(len, prompts)) - (len(prompts) - 1) * len(commonprefix(list(prompts))), {}
     while True:
         stepped = len(batch.live)
         tokens = batch.sample(logits)
