@@ -7,13 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wmbench.errors import InputError, validated
-from wmbench.lazy import np, torch
+from wmbench.lazy import np
 from wmbench.models.cache import Arrays
 from wmbench.models.calls import Call, Choose, Classify, Embed, Generate, Read
 from wmbench.models.ensemble import Ensemble, Member
 from wmbench.models.model import Model
 from wmbench.models.rules import BiasRule, Rule
 from wmbench.models.settings import Sampling
+from wmbench.models.statistics import surprisal
 from wmbench.models.tokenizer import Ids, Tokenizer
 from wmbench.models.trace import CallLog, Completion
 
@@ -123,7 +124,7 @@ class ModelClient:
 
     async def surprisal(self, tokens: Sequence[int]) -> np.ndarray:
         """-ln P(token | those before it), at each token but the first."""
-        return await self.read(tokens, _surprisal)
+        return await self.read(tokens, surprisal)
 
     async def choose(self, message: str, answers: Sequence[Sequence[str]]) -> np.ndarray:
         """For each answer, the probability that the reply opens with one of its spellings."""
@@ -164,9 +165,3 @@ class ModelClient:
         if self._log is not None:
             self._log.note(found)
         return found
-
-
-def _surprisal(log_probs: Tensor, tokens: Tensor) -> Tensor:
-    width = log_probs.shape[1]  # a tokenizer may hold ids that its model never predicts
-    found = -log_probs.gather(1, tokens.clamp(max=width - 1)[:, None])[:, 0]
-    return found.masked_fill(tokens >= width, torch.inf)
