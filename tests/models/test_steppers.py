@@ -6,7 +6,6 @@ import torch
 import transformers
 
 import wmbench
-from wmbench.models import graphed
 from wmbench.models.buffered import BufferedStepper
 from wmbench.models.packing import PackedLinear
 from wmbench.models.steppers import NativeStepper, UncachedStepper
@@ -70,14 +69,6 @@ def test_the_chosen_stepper_gives_the_models_own_logits(architecture, device, tm
 def test_the_fallbacks_give_them_too(generator, kind):
     network = wmbench.load_model(generator, device="cpu").network
     check_against_reference(generator, network, kind, UNEVEN)
-
-
-@needs_gpu
-def test_a_graph_is_captured_again_when_its_span_is_outgrown(generator, monkeypatch):
-    monkeypatch.setattr(graphed, "SPAN_STEP", 4)
-    network = wmbench.load_model(generator, device="cuda").network
-    assert network.stepper is graphed.GraphedStepper
-    check_against_reference(generator, network, network.stepper, UNEVEN, steps=16)
 
 
 def test_a_speed_up_that_changes_the_logits_is_dropped(generator, monkeypatch):

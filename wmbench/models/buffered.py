@@ -55,7 +55,6 @@ class BufferedStepper(Stepper):
         if {type(layer) for layer in own_layers} - {DynamicLayer, DynamicSlidingWindowLayer}:
             raise NotImplementedError("the model keeps more than keys and values")
         self.depth = len(own_layers)
-        self.windows = [layer.sliding_window for layer in own_layers if layer.is_sliding]
         ids = pad(self.prompts, self.network.device)
         self.length = ids.shape[1] - 1
         self.mask = torch.nn.functional.pad(ids != PAD, (0, self.steps), value=True)

@@ -14,7 +14,6 @@ from torch import Tensor
 
 from wmbench.models.attention import use_grouped_attention
 from wmbench.models.buffered import BufferedStepper
-from wmbench.models.graphed import GraphedStepper
 from wmbench.models.packing import pack_weights
 from wmbench.models.ragged import RaggedRows, RereadingRows
 from wmbench.models.steppers import NativeStepper, Seq2SeqStepper, Stepper, UncachedStepper, pad
@@ -80,7 +79,7 @@ class Network:
 
     @cached_property
     def stepper(self) -> type[Stepper]:
-        fastest_first = (GraphedStepper, BufferedStepper, NativeStepper)
+        fastest_first = (BufferedStepper, NativeStepper)
         for stepper in () if self.is_seq2seq else fastest_first:
             try:
                 if self._agree(self._run_trial(stepper), self._trial_logits):
