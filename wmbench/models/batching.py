@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import TypeVar
 
 from wmbench.lazy import torch
@@ -28,3 +29,8 @@ def length_buckets(
         count = -(-left // -(-left // fits))
         yield ordered[start : start + count]
         start += count
+
+
+def shared_opening(sequences: Iterable[Sequence[int]]) -> tuple[int, ...]:
+    columns = zip(*sequences, strict=False)
+    return tuple(ids[0] for ids in takewhile(lambda ids: len(set(ids)) == 1, columns))

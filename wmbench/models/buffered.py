@@ -5,7 +5,6 @@ share, are read once. Their keys and values are then copied, right-aligned, into
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-from wmbench.models.batching import length_buckets, tokens_per_pass
+from wmbench.models.batching import length_buckets, shared_opening, tokens_per_pass
 from wmbench.models.steppers import PAD, Stepper, pad
 from wmbench.models.tokenizer import Ids
 
@@ -93,8 +92,7 @@ class BufferedStepper(Stepper):
     def _read_prompts(self) -> Iterator[tuple[list[Ids], Any]]:
         """Caches of the distinct prompts, less the last token, which is the first step's input."""
         distinct = [head for head in dict.fromkeys(p[:-1] for p in self.prompts) if head]
-        columns = zip(*(head[:-1] for head in distinct), strict=False)
-        opening = tuple(ids[0] for ids in takewhile(lambda ids: len(set(ids)) == 1, columns))
+        opening = shared_opening(head[:-1] for head in distinct)
         if len(distinct) < 2 or len(opening) < MIN_SHARED_OPENING:
             opening = ()
         shared = self._read([opening], 0, None) if opening else None

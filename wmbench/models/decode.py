@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from os.path import commonprefix
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 from wmbench.errors import InputError
+from wmbench.models.batching import shared_opening
 from wmbench.models.cache import Arrays
 from wmbench.models.rules import Rule
 from wmbench.models.sampling import draw, likeliest, shaped
@@ -34,7 +34,7 @@ def decode(model: Model, calls: Sequence[Generate]) -> Iterator[tuple[int, dict[
     stepper = network.stepper(network, [call.prompt for call in calls], batch.steps)
     logits = stepper.first()
     prompts = {call.prompt for call in calls}
-    yield sum(map(len, prompts)) - (len(prompts) - 1) * len(commonprefix(list(prompts))), {}
+    yield sum(map(len, prompts)) - (len(prompts) - 1) * len(shared_opening(prompts)), {}
     while True:
         stepped = len(batch.live)
         tokens = batch.sample(logits)

@@ -58,7 +58,10 @@ class Column:
         found = self.estimate(cell)
         if found.value is None or self.figure == "seconds":  # one machine's, on one day
             return ""
-        return f"[{self.number(found.low)}, {self.number(found.high)}]"
+        low, high = found.low, found.high
+        if self.style == "%" and 0.05 < found.value < 0.95 and low is not None and high is not None:
+            low, high = low * (low >= 0.005), high if high <= 0.995 else 1  # outward, not 99.96
+        return f"[{self.number(low)}, {self.number(high)}]"
 
     def count(self, cell: CellResult) -> str:
         """Its own n, where that is not the row's."""
