@@ -162,3 +162,22 @@ def test_seconds_stand_beside_the_results_where_provider_attacks_are_compared(at
     result = attacked(["wash", "toblend"]).result
     for format in ("text", "md", "html"):
         assert f"{result.seconds['kgw/toblend']:.3g}" in result.report(format)
+
+
+def test_every_providers_prefixes_end_where_the_generators_tokens_do(attacked, tmp_path):
+    first = tiny.causal(tmp_path / "a", tiny.tokenizer())
+    other = tiny.causal(tmp_path / "b", tiny.tokenizer(400), seed=1)
+    settings = {"wash.providers": 2, "wash.models": other, "sampling.top_k": 20}
+    run = attacked(["wash"], model=first, metrics=["tokens-to-detect"], set=settings)
+    assert run.result.cell("kgw/wash-models").metrics["never_crossed_any"].value is not None
+    words, second = wmbench.load_model(first).tokenizer, wmbench.watermark("kgw", key=15485864)
+    for negative in run.result.negatives[:20]:
+        ids, stored = words.encode(negative.text), negative.prefixes
+        place = next(
+            place
+            for place, length in enumerate(stored.lengths)
+            if length > 12 and words.piece(ids[length]).startswith(" ")
+        )
+        cut = words.decode(ids[: stored.lengths[place]])
+        (expected,) = wmbench.detect(other, [cut], watermark=second)
+        assert stored.scores[f"kgw#2@{other}"][place] == pytest.approx(expected.score, abs=1e-3)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -18,12 +19,20 @@ DIGITS = 5
 
 async def prefixes_of(markers: Mapping[str, Marker], text: str, lengths: Sequence[int]) -> Prefixes:
     """Under each marker, by label, at those of the rising `lengths` that the text reaches."""
-    count = len(next(iter(markers.values())).ctx.tokenizer.encode(text))
-    own = sorted({min(length, count) for length in lengths})
+    ruler = next(iter(markers.values())).ruler
+    own = sorted({min(length, len(ruler.encode(text))) for length in lengths})
     scores = {}
     for label, marker in markers.items():
-        found = await marker.detect_prefixes(text, own)
-        scores[label] = [float(f"{d.score:.{DIGITS}g}") if d.scored_tokens else None for d in found]
+        counts = own
+        if not marker.ctx.tokenizer.agrees_with(ruler):  # its own tokens within the same characters
+            cuts, ends = [0, *ruler.ends(text)], marker.ctx.tokenizer.ends(text)
+            counts = [bisect_right(ends, cuts[length]) for length in own]
+        distinct = sorted(set(counts))
+        found = dict(zip(distinct, await marker.detect_prefixes(text, distinct), strict=True))
+        scores[label] = [
+            float(f"{d.score:.{DIGITS}g}") if d.scored_tokens else None
+            for d in map(found.__getitem__, counts)
+        ]
     return Prefixes(lengths=own, scores=scores)
 
 

@@ -13,6 +13,7 @@ from wmbench.models.calls import RECIPE
 from wmbench.models.rules import Step
 from wmbench.models.session import Session
 from wmbench.models.settings import Sampling
+from wmbench.models.tokenizer import Tokenizer
 from wmbench.plugins.base import resolved
 from wmbench.plugins.watermark import UNSCORABLE, Score, Watermark, WatermarkContext
 
@@ -63,6 +64,11 @@ class Marker:
         """All that a score depends on, beside the text."""
         generator = self._session.model(self.ctx.generator).identity
         return digest(RECIPE, self.identity, self.watermark.model_dump(mode="json"), generator)
+
+    @property
+    def ruler(self) -> Tokenizer:
+        """What the run counts lengths in. Another provider's model may have its own."""
+        return self._session.model("generator").tokenizer
 
     def bias(self, logits: Tensor, step: Step) -> Tensor:
         return self.watermark.bias(logits, step, self.ctx)

@@ -1,5 +1,6 @@
 """What a table must say of its run, and of its rows' marks, to be read on its own."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -85,7 +86,7 @@ def _settings(manifest: Manifest, plugins: Mapping[str, PluginSpec]) -> Iterator
     """A sweep's rows share one entry. Only what their labels do not tell is given row by row."""
     kinds: dict[str, dict[str, dict[str, str]]] = defaultdict(dict)
     for label, spec in plugins.items():
-        kinds[spec.name][label] = _headline(manifest, spec)
+        kinds[re.split("[(#@]", label)[0]][label] = _headline(manifest, spec)
     for kind, rows in kinds.items():
         shared, own = [], defaultdict(list)
         for name in dict.fromkeys(name for values in rows.values() for name in values):
