@@ -13,7 +13,7 @@ from wmbench.plugins.attack import AttackContext
 from wmbench.runner.cells import make_cells
 from wmbench.watermarks.water_bag import WaterBag
 
-SMALL = {"candidates": 6, "words": 8, "rounds": 2}
+SMALL = {"queries": 100_000, "candidates": 6, "words": 8, "rounds": 2}
 
 
 @pytest.mark.parametrize("noise", [0, 0.15])
@@ -102,7 +102,7 @@ def test_with_every_candidate_coloured_green_tokens_lose_their_lead(run, monkeyp
 
 
 def test_the_cap_holds_and_is_recorded(run):
-    samples, result = run(wmbench.watermark("kgw"), DeMark(**SMALL, queries=70))
+    samples, result = run(wmbench.watermark("kgw"), DeMark(**SMALL | {"queries": 70}))
     for sample in samples:
         assert 60 <= sample.details["queries"] <= 70
         assert sample.details["unprobed_steps"] > 20

@@ -113,7 +113,8 @@ def approximate_bounds(run: Run) -> Iterator[str]:
         if rough
     )
     if names:
-        yield f"The bound is approximate for {', '.join(names)}; samples.jsonl says why."
+        which = "every attack" if len(names) > 3 and not exact else ", ".join(names)
+        yield f"The bound is approximate for {which}; samples.jsonl says why."
 
 
 def warnings(run: Run) -> Iterator[str]:
