@@ -138,8 +138,10 @@ def test_the_score_and_p_value_compare_the_key_with_the_null_keys(bench_of, refe
     assert found.p_value == (1 + sum(distance <= own for distance in null)) / 46
 
 
-@pytest.mark.parametrize(("name", "published"), [("exp-edit", 0.2), ("its-edit", 0.1)])
-def test_null_rates_over_keys_and_texts(bench_of, prepare, name, published):
+@pytest.mark.parametrize(
+    ("name", "score", "published"), [("exp-edit", 0.8, 0.2), ("its-edit", 1.3, 0.1)]
+)
+def test_null_rates_over_keys_and_texts(bench_of, prepare, name, score, published):
     bench, found = bench_of(name), []
     for index, passage in enumerate(load_passages("builtin")[:50]):
         words = passage.continuation.split()
@@ -151,7 +153,8 @@ def test_null_rates_over_keys_and_texts(bench_of, prepare, name, published):
     def plausible(count, rate):
         return stats.binomtest(count, len(found), rate).pvalue > 1e-3
 
-    assert plausible(sum(one.detected for one in found), published)
+    assert sum(one.detected for one in found) <= 2
+    assert plausible(sum(one.score > score for one in found), published)
     for level in (0.01, 0.05, 0.5):
         assert plausible(sum(one.p_value <= level for one in found), level)
 
