@@ -16,7 +16,7 @@ RUBRICS = {
         DIGITS,
     ),
     "yes-no": Rubric(
-        "Is text B coherent, grammatical and on the same topic as text A? Answer yes or no.",
+        "Is text B readable English that is related to text A? Answer yes or no.",
         YES_OR_NO,
     ),
 }
