@@ -16,6 +16,7 @@ from wmbench.models.batching import length_buckets, tokens_per_pass
 from wmbench.models.cache import Arrays
 from wmbench.models.hardware import batch_bytes
 from wmbench.models.model import Model
+from wmbench.models.routing import Draft
 from wmbench.models.rules import BiasRule, Rule
 from wmbench.models.settings import Sampling
 from wmbench.models.tokenizer import Ids
@@ -150,7 +151,8 @@ class Mix(Generate):
         return vocabularies_of(self.models)
 
     def content(self) -> Any:
-        return super().content(), [(m.identity, prompt) for m, prompt in self.others], self.owners
+        others = [(model.identity, prompt) for model, prompt in self.others]
+        return super().content(), others, self.owners, code_digest(Draft)
 
     def load(self) -> object:
         return [model.network for model in self.models]

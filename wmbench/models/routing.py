@@ -91,8 +91,9 @@ class Draft:
         return [self.vocabularies[self._writer].pieces[drawn.token] for drawn in self.span]
 
     def _is_common(self, piece: bytes, text: str) -> bool:
-        # Tokenizers cut numbers differently, so a number is always one model's work.
-        whole = text.encode() == piece and not text[-1:].isdigit()
+        # Tokenizers cut numbers differently, so a number is always one model's work. So is the
+        # bare space that some write before it, which to others means that no word follows.
+        whole = text.encode() == piece and not text[-1:].isdigit() and not text.endswith(" ")
         return whole and all(piece in vocabulary.ids for vocabulary in self.vocabularies)
 
     def _commit(self, count: int) -> int:
