@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from wmbench.digests import derive_seed
 from wmbench.errors import InputError, validated
+from wmbench.models.cache import default_cache_folder
 from wmbench.models.model import Model
 from wmbench.models.session import Session
 from wmbench.models.settings import Sampling
@@ -154,7 +155,7 @@ def run(
     )
     with Display() if progress else nullcontext(Monitor()) as monitor:
         result = Result(execute(plan, monitor, _path(out), _path(cache)))
-        write_reports(result)
+        write_reports(result, _path(cache) or default_cache_folder())
     return result
 
 

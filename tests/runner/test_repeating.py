@@ -212,3 +212,10 @@ def test_cached_scores_of_negatives_follow_the_detectors_own_parameters(run, tmp
     repeats = {"set": {"unigram.count_repeats": True}, "watermarks": "unigram"}
     assert scores(watermarks="unigram") != scores(**repeats)
     assert scores(**repeats) == scores(**repeats, cache=tmp_path / "empty")
+
+
+def test_a_repeated_run_in_another_folder_draws_no_figure_again(run, figures, monkeypatch):
+    figures("bounds")
+    first = run(attacks="wash").path / "figures" / "bounds.pdf"
+    monkeypatch.setattr("wmbench.report.figures.catalogue.Gallery.draw", None)
+    assert (run(attacks="wash").path / "figures" / "bounds.pdf").read_bytes() == first.read_bytes()

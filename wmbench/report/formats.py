@@ -1,6 +1,8 @@
 """The report formats by name, and those that every run's folder holds."""
 
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 
 from wmbench.errors import unknown
 from wmbench.records import Run
@@ -21,6 +23,6 @@ def render(runs: Sequence[Run], format: str) -> str:
     raise unknown("format", format, [*_ONE_BY_ONE, *_TOGETHER])
 
 
-def write_reports(run: Run) -> None:
+def write_reports(run: Run, cache: Path | None = None) -> None:
     write_file(run.path / "leaderboard.md", [render([run], "md")])
-    write_file(run.path / "report.html", [page.html([run], write_figures)])
+    write_file(run.path / "report.html", [page.html([run], partial(write_figures, cache=cache))])

@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
 from wmbench.digests import digest
+from wmbench.lazy import np
+from wmbench.models.cache import CallCache
 from wmbench.records import Run
 from wmbench.records.run import write_file
 from wmbench.report.figures.catalogue import Gallery, gallery_of
@@ -15,7 +18,8 @@ INDEX = ".drawn.json"
 """The files that were written here, each with a digest of its content and of what it shows."""
 
 
-def write_figures(run: Run) -> Gallery:
+def write_figures(run: Run, cache: Path | None = None) -> Gallery:
+    """With a `cache` folder, figures that were drawn for another copy of the run are reused."""
     folder, gallery = run.path / FOLDER, gallery_of(run)
     with gallery.guarded(f"The figures could not be written to {FOLDER}/"):
         index, recipe = _read_index(folder), _recipe(gallery)
@@ -23,7 +27,7 @@ def write_figures(run: Run) -> Gallery:
         if old and _index(old, recipe) == index:
             gallery.files = old
             return gallery
-        gallery.draw("svg", "pdf")
+        _draw(gallery, recipe, cache)
         for name in old.keys() - gallery.files.keys():
             (folder / name).unlink()
         if gallery.files or index:
@@ -34,6 +38,17 @@ def write_figures(run: Run) -> Gallery:
         for name, content in gallery.files.items():
             write_file(folder / name, content)
     return gallery
+
+
+def _draw(gallery: Gallery, recipe: str, folder: Path | None) -> None:
+    with closing(CallCache(folder)) as cache:
+        if stored := cache.get(recipe):
+            gallery.files = {Path(name).name: stored[name].tobytes() for name in sorted(stored)}
+            return
+        gallery.draw("svg", "pdf")
+        if gallery.files and not gallery.problems:
+            files = {name: np.frombuffer(data, np.uint8) for name, data in gallery.files.items()}
+            cache.put({recipe: files})
 
 
 def _recipe(gallery: Gallery) -> str:
