@@ -25,7 +25,7 @@ class Toy(Vocabulary):
 
 
 def write(vocabularies, pieces, block=None, writer=0):
-    draft = Draft([(), ()], [0, 1], vocabularies, block)
+    draft = Draft(2, [0, 1], vocabularies, block)
     for piece in pieces:
         piece = piece.encode() if isinstance(piece, str) else piece
         draft.add(Drawn(vocabularies[writer].ids[piece], writer))
@@ -64,7 +64,7 @@ def test_a_span_ends_with_its_word_and_the_look_ahead_is_dropped(pieces, committ
 
 
 def test_a_span_is_finished_by_the_providers_on_its_model():
-    draft = Draft([(), ()], [0, 1, 0, 1], [RICH, POOR])
+    draft = Draft(2, [0, 1, 0, 1], [RICH, POOR])
     assert [draft.next_provider(u) for u in (0.1, 0.3, 0.6, 0.9)] == [0, 1, 2, 3]
     draft.add(Drawn(RICH.ids[b" inter"], 2))
     assert [draft.next_provider(u) for u in (0.1, 0.3, 0.6, 0.9)] == [0, 0, 2, 2]
@@ -112,7 +112,7 @@ def test_real_vocabularies_spell_the_same_bytes_after_every_commit(make, writer,
     vocabularies = list(map(vocabulary_of, words))
     own, text = vocabularies[writer], HARD.replace("▁", "_")
     tokens = own.spell(text.encode())
-    draft = Draft([(), ()], [0, 1], vocabularies, block)
+    draft = Draft(2, [0, 1], vocabularies, block)
     while (place := len(draft.response(writer))) < len(tokens):
         draft.add(Drawn(tokens[place], writer))
         # By each tokenizer's own decoder, not by our table of bytes.

@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import math
 from collections.abc import Sequence
-from itertools import combinations, takewhile
+from itertools import combinations
 
 from wmbench.lazy import np
+from wmbench.models.batching import shared_opening
 from wmbench.models.settings import Sampling
 from wmbench.models.tokenizer import Ids, Tokenizer
 from wmbench.plugins.attack import AttackContext
@@ -69,8 +70,5 @@ class Prober:
 def _around_phrases(words: Tokenizer) -> tuple[Ids, Ids]:
     """The chat template's ids on each side. Phrases go in as ids: text might split otherwise."""
     one, other = (words.encode_chat(f"{INSTRUCTION} {word}") for word in ("a", "the"))
-
-    def shared(left: Ids, right: Ids) -> int:
-        return sum(takewhile(bool, map(int.__eq__, left, right)))
-
-    return one[: shared(one, other)], one[len(one) - shared(one[::-1], other[::-1]) :]
+    closing = shared_opening([one[::-1], other[::-1]])[::-1]
+    return shared_opening([one, other]), closing

@@ -1,9 +1,9 @@
-import sys
 from typing import Annotated, Any
 
 import typer
 
 from wmbench.cli.options import Cache, Device, Dtype, option
+from wmbench.cli.stopping import resumable
 
 
 def quality(
@@ -60,7 +60,7 @@ def quality(
 
     lists = {"watermarks": watermarks, "attacks": attacks}
     chosen: dict[str, Any] = {kind: ",".join(names) for kind, names in lists.items() if names}
-    try:
+    with resumable():
         result = api.quality(
             tasks,
             model=model,
@@ -80,10 +80,5 @@ def quality(
             confirm_run_unsafe_code=confirm_run_unsafe_code,
             **chosen,
         )
-    except KeyboardInterrupt:
-        print(
-            "Stopped. Finished model calls are kept: repeat the command to resume.", file=sys.stderr
-        )
-        raise typer.Exit(1) from None
     print(result)
     print(f"Files are in {result.path}")

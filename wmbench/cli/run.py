@@ -4,6 +4,7 @@ from typing import Annotated, Any
 import typer
 
 from wmbench.cli.options import Cache, Device, Dtype, option
+from wmbench.cli.stopping import resumable
 
 
 def run(
@@ -72,13 +73,8 @@ def run(
 
     from wmbench import api
 
-    try:
+    with resumable():
         result = api.run(task, set=settings or (), out=out, cache=cache, **chosen, **given)
-    except KeyboardInterrupt:
-        print(
-            "Stopped. Finished model calls are kept: repeat the command to resume.", file=sys.stderr
-        )
-        raise typer.Exit(1) from None
     print(result.report())
     print(f"Files are in {result.path}")
     print("  leaderboard.md and report.html hold every figure with its interval.")

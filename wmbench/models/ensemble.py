@@ -86,15 +86,12 @@ class Ensemble:
         settings |= {"fixed_length": until is None, "until": tuple(filter(None, until or ()))}
         settings |= {"rules": self.rules, "block": block, "traced": log is not None}
         ruler, *others = self.models
-        call = Generate(ruler, prompts[0], **settings)
+        call: Generate
         if others:
-            call = Mix(
-                ruler,
-                prompts[0],
-                others=tuple(zip(others, prompts[1:], strict=True)),
-                owners=self.owners,
-                **settings,
-            )
+            further = tuple(zip(others, prompts[1:], strict=True))
+            call = Mix(ruler, prompts[0], others=further, owners=self.owners, **settings)
+        else:
+            call = Generate(ruler, prompts[0], **settings)
         found = await self._session.call(call)
         text = ruler.tokenizer.decode_continuation(found["tokens"].tolist())
         ends = [text.find(stop) for stop in call.until if stop in text]

@@ -42,7 +42,7 @@ def mix(calls: Sequence[Mix]) -> Iterator[tuple[int, dict[int, Arrays]]]:
 class _Row:
     def __init__(self, call: Mix) -> None:
         self.call, self.provider = call, 0
-        self.draft = Draft(call.prompts, call.owners, call.vocabularies, call.block)
+        self.draft = Draft(len(call.models), call.owners, call.vocabularies, call.block)
         self.uniforms, self.picks = random_streams(call.seed)
 
     def has_ended(self) -> bool:

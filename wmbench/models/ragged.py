@@ -16,6 +16,7 @@ from transformers import DynamicCache
 
 from wmbench.models.attention import ATTENTION
 from wmbench.models.batching import length_buckets, tokens_per_pass
+from wmbench.models.steppers import UncachedStepper
 
 if TYPE_CHECKING:
     from wmbench.models.network import Network
@@ -31,10 +32,7 @@ class RereadingRows:
 
     def logits(self, texts: Mapping[int, Sequence[int]]) -> Tensor:
         """After each of these rows' ids, [len(texts), vocabulary]."""
-        read = self.network.read([tuple(ids) for ids in texts.values()])
-        return torch.stack(
-            [own[len(ids) - 1] for own, ids in zip(read, texts.values(), strict=True)]
-        )
+        return UncachedStepper(self.network, [tuple(ids) for ids in texts.values()], 1).first()
 
 
 class RaggedRows(RereadingRows):

@@ -12,7 +12,6 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from wmbench.models.tokenizer import Ids
 from wmbench.models.vocabulary import Vocabulary
 
 MAX_SPAN = 32
@@ -29,15 +28,15 @@ class Drawn(NamedTuple):
 class Draft:
     def __init__(
         self,
-        prompts: Sequence[Ids],
+        models: int,
         owners: Sequence[int],
         vocabularies: Sequence[Vocabulary] | None,
         block: int | None = None,
     ) -> None:
         """`owners` is each provider's model. Models with one tokenizer need no `vocabularies`."""
-        self.prompts, self.owners, self.block = prompts, owners, block
+        self.owners, self.block = owners, block
         self.vocabularies = vocabularies or []
-        self.ids: list[list[int]] = [[] for _ in prompts]
+        self.ids: list[list[int]] = [[] for _ in range(models)]
         """The text so far, in each model's own tokens."""
         self.span: list[Drawn] = []
         self.committed: list[Drawn] = []

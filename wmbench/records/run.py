@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from wmbench.errors import InputError, describe, unknown
 from wmbench.records.schema import (
@@ -98,6 +98,11 @@ def write_file(path: Path, content: Iterable[str] | bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def as_plain_data(value: Any) -> Any:
+    """Details may hold arrays; found only at writing, they would cost the run."""
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
 
 
 def _line(record: Record, exclude: set[str] | None = None) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from pydantic_core import to_jsonable_python
 
@@ -20,6 +19,7 @@ from wmbench.plugins.base import resolved
 from wmbench.plugins.marker import Detection, Marker
 from wmbench.plugins.metric import reason_for
 from wmbench.records import Colours, Prefixes, Sample
+from wmbench.records.run import as_plain_data
 from wmbench.runner.jobs import guarded
 
 
@@ -86,7 +86,7 @@ async def attack_and_detect(
             record.flags.append("too_short")
         else:
             found = scores[0]
-            record.details |= to_jsonable_python(found.details, fallback=_as_plain_data)
+            record.details |= to_jsonable_python(found.details, fallback=as_plain_data)
             if generates:
                 record.details["provider_scores"] = [d.score for d in scores]
             bound = await guarded(detection_bound(markers[0], record.text, ctx.kept, ctx.retried))
@@ -96,11 +96,6 @@ async def attack_and_detect(
     record.score, record.p_value = found.score, found.p_value
     record.scored_tokens = found.scored_tokens
     record.detected = found.detected or (generates and record.attack_failed)
-
-
-def _as_plain_data(value: Any) -> Any:
-    """A detector's details may hold arrays; found only at writing, they would cost the run."""
-    return value.tolist() if hasattr(value, "tolist") else repr(value)
 
 
 async def _detected(marker: Marker, text: str) -> Detection | Exception:

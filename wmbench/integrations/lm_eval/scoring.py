@@ -27,6 +27,7 @@ from wmbench.integrations.lm_eval.suite import Suite
 from wmbench.lazy import np
 from wmbench.plugins.intervals import proportion
 from wmbench.plugins.marker import Detection
+from wmbench.records.run import as_plain_data
 
 
 @dataclass
@@ -202,7 +203,4 @@ def _agree(ours: float | None, theirs: float) -> bool:
 
 
 def _plain_data(value: Any) -> Any:
-    def fallback(odd: Any) -> Any:
-        return odd.tolist() if hasattr(odd, "tolist") else repr(odd)
-
-    return to_jsonable_python(value, fallback=fallback, inf_nan_mode="null")
+    return to_jsonable_python(value, fallback=as_plain_data, inf_nan_mode="null")
